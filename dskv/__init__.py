@@ -1,0 +1,1 @@
+"""A fast, exact speaker-verification back end on Dask and Zarr."""

@@ -1,0 +1,1 @@
+"""Embeddings, enrolments, trials and scores: their schemas, checks and Zarr stores."""

@@ -1,0 +1,74 @@
+"""Matrices that are read a run of rows at a time, wherever they live."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+READ_BYTES = 32 << 20
+
+
+class Rows(Protocol):
+    """What dskv needs of a matrix. NumPy arrays, memory maps, stores and ark files all qualify."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> np.dtype: ...
+
+    def __getitem__(self, rows: slice, /) -> Any: ...
+
+
+def spans(length: int, step: int) -> list[slice]:
+    """Cut `range(length)` into consecutive slices of at most `step`."""
+    return [slice(start, min(start + step, length)) for start in range(0, length, step)]
+
+
+def row_runs(array: Rows, multiple: int = 1) -> Iterator[slice]:
+    """Slices that cover `array` in pieces small enough to stream."""
+    row_bytes = max(1, int(np.prod(array.shape[1:])) * array.dtype.itemsize)
+    yield from spans(array.shape[0], max(1, READ_BYTES // row_bytes // multiple) * multiple)
+
+
+def content_hash(*arrays: Rows) -> str:
+    """A name that changes with any value, shape or type of the arrays."""
+    digest = hashlib.sha256()
+    for array in arrays:
+        digest.update(f"{array.shape}{array.dtype}".encode())
+        for run in row_runs(array):
+            digest.update(np.ascontiguousarray(array[run]).data)
+    return digest.hexdigest()[:32]
+
+
+@dataclass(frozen=True)
+class SelectedRows:
+    """Some rows of a matrix, in any order, read on demand."""
+
+    source: Rows
+    rows: np.ndarray
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (len(self.rows), *self.source.shape[1:])
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.source.dtype
+
+    def __getitem__(self, part: slice) -> np.ndarray:
+        wanted = self.rows[part]
+        if isinstance(self.source, np.ndarray):
+            return self.source[wanted]
+        result = np.empty((len(wanted), *self.shape[1:]), self.dtype)
+        order = np.argsort(wanted, kind="stable")
+        ascending = wanted[order]
+        for run in row_runs(self.source):
+            first, last = np.searchsorted(ascending, [run.start, run.stop])
+            if first < last:
+                inside = ascending[first:last]
+                values = np.asarray(self.source[int(inside[0]) : int(inside[-1]) + 1])
+                result[order[first:last]] = values[inside - inside[0]]
+        return result

@@ -1,0 +1,154 @@
+"""A set of vectors with ids and per-segment metadata."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import polars as pl
+
+from dskv.data.arrays import Rows, SelectedRows, row_runs
+from dskv.data.ids import factorize, locate, require_unique
+from dskv.data.store import Contents, Store, column_values
+from dskv.errors import InputError
+
+MAX_DIM = 16_384
+# Squares of values in this range stay normal, finite float32 numbers when summed.
+SMALLEST_NORM, LARGEST_NORM = 1e-15, 1e15
+RESERVED_NAMES = ("vector", "segment", "dim")
+
+
+@dataclass(frozen=True)
+class Embeddings:
+    """`vectors[i]` belongs to `ids[i]` and to row i of `metadata`, whose `speaker` column is the label.
+
+    `origin` names the set in messages. Values are checked as they are read, by `read`.
+    """
+
+    ids: pl.Series
+    vectors: Rows
+    metadata: pl.DataFrame = field(default_factory=pl.DataFrame)
+    origin: str = "the embeddings"
+
+    def __post_init__(self) -> None:
+        shape = self.vectors.shape
+        if len(shape) != 2 or 0 in shape:
+            raise InputError(f"{self.origin}: expected one vector a row, but the shape is {shape}")
+        if self.vectors.dtype.kind not in "fiu":
+            raise InputError(f"{self.origin}: vectors must be real numbers, not {self.vectors.dtype}")
+        if shape[1] > MAX_DIM:
+            raise InputError(f"{self.origin}: {shape[1]:,} dimensions is over the limit of {MAX_DIM:,}")
+        if len(self.ids) != shape[0]:
+            raise InputError(f"{self.origin}: {shape[0]:,} vectors but {len(self.ids):,} ids")
+        for name in self.metadata.columns:
+            if name in RESERVED_NAMES or "/" in name or not name.strip(".") or name == "zarr.json":
+                raise InputError(f"{self.origin}: a metadata column cannot be named {name!r}; rename it")
+        require_unique(self.ids, self.origin)
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @property
+    def dim(self) -> int:
+        return self.vectors.shape[1]
+
+    @property
+    def has_speakers(self) -> bool:
+        return "speaker" in self.metadata.columns
+
+    def speakers(self, purpose: str) -> pl.Series:
+        """Every vector's speaker. `purpose` says, in the error, what needs them."""
+        if not self.has_speakers:
+            raise InputError(f"{self.origin} has no speaker labels, which {purpose} needs: pass --utt2spk")
+        labels = self.metadata["speaker"]
+        if labels.has_nulls():
+            raise InputError(
+                f"{self.origin}: {self.ids.filter(labels.is_null())[0]!r} has no speaker label "
+                f"({labels.null_count():,} of {len(self):,} have none), which {purpose} needs"
+            )
+        return labels
+
+    def speaker_codes(self, purpose: str) -> tuple[pl.Series, np.ndarray]:
+        """The speakers' names, and each vector's place among them."""
+        return factorize(self.speakers(purpose))
+
+    def take(self, rows: np.ndarray) -> "Embeddings":
+        metadata = self.metadata[rows] if self.metadata.width else self.metadata
+        return Embeddings(self.ids.gather(rows), SelectedRows(self.vectors, rows), metadata, self.origin)
+
+    def with_metadata(self, table: pl.DataFrame) -> "Embeddings":
+        """Add the columns of a table whose first column holds unique ids. Ids it lacks keep what they had."""
+        rows = locate(self.ids, table.to_series(0))
+        if (rows < 0).all():
+            return self
+        index = pl.Series(rows).replace(-1, None)
+        columns = {column.name: column for column in self.metadata}
+        for column in table.get_columns()[1:]:
+            added = column.gather(index)
+            columns[column.name] = added.fill_null(columns[column.name]) if column.name in columns else added
+        return replace(self, metadata=pl.DataFrame(columns))
+
+    def read(self, rows: slice) -> np.ndarray:
+        return read_checked(self.vectors, rows, self.ids[rows], self.origin)
+
+    def contents(self) -> Contents:
+        """The layout of an embedding store and of its xarray form."""
+        columns = {column.name: (("segment",), column_values(column)) for column in self.metadata}
+        return Contents(
+            "embeddings",
+            {
+                "segment": (("segment",), column_values(self.ids)),
+                "vector": (("segment", "dim"), CheckedVectors(self)),
+                **columns,
+            },
+        )
+
+    @classmethod
+    def from_store(cls, store: Store) -> "Embeddings":
+        metadata = pl.DataFrame([store.column(name) for name in store.names if name not in RESERVED_NAMES])
+        return cls(store.column("segment").rename("id"), store.array("vector"), metadata, store.origin)
+
+
+def float_type(dtype: np.dtype) -> np.dtype:
+    """The smallest of float32 and float64 that holds `dtype` exactly."""
+    return np.dtype(np.float32 if np.can_cast(dtype, np.float32) else np.float64)
+
+
+def read_checked(vectors: Rows, rows: slice, ids: Sequence[str] | pl.Series, origin: str) -> np.ndarray:
+    """The rows as float32 or float64. `ids` names them if one is NaN, infinite or zero."""
+    values = np.ascontiguousarray(vectors[rows], float_type(vectors.dtype))
+    with np.errstate(over="ignore", invalid="ignore"):
+        norms = np.sqrt(np.einsum("ij,ij->i", values, values))
+    usable = (norms >= SMALLEST_NORM) & (norms <= LARGEST_NORM)
+    if not usable.all():
+        row = int(np.argmin(usable))
+        if not np.isfinite(values[row]).all():
+            fault = "holds NaN or infinity"
+        elif values[row].any():
+            fault = f"has a length outside {SMALLEST_NORM:g} to {LARGEST_NORM:g}"
+        else:
+            fault = "is all zeros"
+        raise InputError(f"{origin}: the vector {ids[row]!r} {fault}; extract it again or leave it out")
+    return values
+
+
+@dataclass(frozen=True)
+class CheckedVectors:
+    """A set's vectors as a matrix that checks whatever is read from it."""
+
+    embeddings: Embeddings
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.embeddings.vectors.shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        return float_type(self.embeddings.vectors.dtype)
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        return self.embeddings.read(rows)
+
+
+def batches(embeddings: Embeddings) -> list[slice]:
+    """Runs of rows small enough to stream."""
+    return list(row_runs(embeddings.vectors))

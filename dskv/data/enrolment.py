@@ -1,0 +1,36 @@
+"""Which segments enrol which model."""
+
+from dataclasses import dataclass
+
+import polars as pl
+
+from dskv.data.store import Contents, Store, column_values
+from dskv.errors import InputError
+
+
+@dataclass(frozen=True)
+class Enrolment:
+    """Entry i says that `segments[i]` is one of the vectors of `models[i]`."""
+
+    models: pl.Series
+    segments: pl.Series
+    origin: str = "the enrolment map"
+
+    def __post_init__(self) -> None:
+        if not len(self.models):
+            raise InputError(f"{self.origin} names no model")
+        table = pl.DataFrame({"model": self.models, "segment": self.segments})
+        repeated = table.filter(table.is_duplicated())
+        if len(repeated):
+            model, segment = repeated.row(0)
+            raise InputError(f"{self.origin}: the model {model!r} lists {segment!r} twice")
+
+    def contents(self) -> Contents:
+        columns = {"model": self.models, "segment": self.segments}
+        return Contents(
+            "enrolment", {name: (("entry",), column_values(ids)) for name, ids in columns.items()}
+        )
+
+    @classmethod
+    def from_store(cls, store: Store) -> "Enrolment":
+        return cls(store.column("model"), store.column("segment"), store.origin)

@@ -1,0 +1,49 @@
+"""Choosing segments by their metadata: `--where`."""
+
+import re
+
+import numpy as np
+import polars as pl
+
+from dskv.data.embeddings import Embeddings
+from dskv.errors import InputError
+
+MAX_CONDITION_LENGTH = 100_000
+QUOTED_OR_COMPARISON = re.compile(r"""'[^']*'|(\w+)\s*(==|!=|<>|=)\s*("[^"]*"|[^\s'()]+)""")
+
+
+def select(embeddings: Embeddings, condition: str) -> Embeddings:
+    """The segments for which an SQL condition holds, such as `split = test and age >= 18`."""
+    if len(condition) > MAX_CONDITION_LENGTH:
+        raise InputError(f"--where is over the limit of {MAX_CONDITION_LENGTH:,} characters")
+    table = pl.DataFrame([embeddings.ids.rename("segment"), *embeddings.metadata])
+    try:
+        holds = table.select(pl.sql_expr(_quote_text(condition, table.schema))).to_series()
+    except pl.exceptions.PolarsError as error:
+        raise InputError(
+            f"{embeddings.origin}: cannot apply --where {condition!r}: {str(error).splitlines()[0]}. "
+            f"Its columns are {', '.join(table.columns)}; --metadata adds more"
+        ) from None
+    if holds.dtype != pl.Boolean or len(holds) != len(table):
+        raise InputError(f"--where {condition!r} is not a condition on each segment, such as 'age >= 18'")
+    if holds.has_nulls():
+        raise InputError(
+            f"{embeddings.origin}: {embeddings.ids.filter(holds.is_null())[0]!r} lacks a value that --where "
+            f"{condition!r} needs; add 'and COLUMN is not null' to leave such segments out"
+        )
+    if not holds.any():
+        raise InputError(f"{embeddings.origin}: --where {condition!r} selects no segment")
+    return embeddings.take(np.flatnonzero(holds.to_numpy()))
+
+
+def _quote_text(condition: str, schema: pl.Schema) -> str:
+    """Shells eat quotes, so what a text column is compared with counts as text without them."""
+
+    def quote(match: re.Match[str]) -> str:
+        name, operator, value = match.groups()
+        if schema.get(name) != pl.String:
+            return match.group()
+        text = value.strip('"').replace("'", "''")
+        return f"\"{name}\" {operator} '{text}'"
+
+    return QUOTED_OR_COMPARISON.sub(quote, condition)

@@ -1,0 +1,208 @@
+"""Zarr stores that are versioned, checksummed, and refused when incomplete or damaged."""
+
+import json
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from dskv.data.arrays import Rows, row_runs
+from dskv.data.output import PathLike, atomic_output
+from dskv.errors import InputError
+from dskv.version import __version__
+
+FORMAT_VERSION = 1
+CHUNK_BYTES = 2 << 20
+
+
+@dataclass
+class Contents:
+    """What an object holds, declared once for its store and for its xarray form."""
+
+    kind: str
+    variables: dict[str, tuple[tuple[str, ...], Rows]]
+    attrs: dict[str, Any] = field(default_factory=dict)
+
+
+def column_values(column: pl.Series) -> np.ndarray:
+    """A table column as an array. A gap becomes NaN, or empty text."""
+    if column.dtype.is_numeric() or (column.dtype == pl.Boolean and not column.has_nulls()):
+        return column.to_numpy()
+    return column.cast(pl.String).fill_null("").to_numpy()
+
+
+def as_column(name: str, values: np.ndarray) -> pl.Series:
+    """The reverse of `column_values`."""
+    if values.dtype.kind in "OTUS":
+        texts = [value if value == value else None for value in values.tolist()]
+        return pl.Series(name, texts, strict=False).cast(pl.String).replace("", None)
+    return pl.Series(name, values, nan_to_null=True)
+
+
+def is_store(path: PathLike) -> bool:
+    name = str(path).rstrip("/")
+    return "://" in name or name.lower().endswith(".zarr") or Path(name).is_dir()
+
+
+@dataclass(frozen=True)
+class StoredArray:
+    """A reference to one array of a store. It is small enough to travel in a task."""
+
+    location: str
+    name: str
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    chunks: tuple[int, ...]
+
+    def __getitem__(self, selection: Any) -> np.ndarray:
+        from dskv.data.zarr_arrays import open_array
+
+        with _damage_reported(self.location, f"the array {self.name!r}"):
+            array = open_array(self.location, self.name)
+            if array.shape != self.shape or array.dtype != self.dtype:
+                raise ValueError("its shape or type is not the recorded one")
+            return np.asarray(array[selection])
+
+    def __setitem__(self, selection: Any, values: np.ndarray) -> None:
+        """Write whole chunks only: two tasks that share a chunk would lose values."""
+        from dskv.data.zarr_arrays import open_array
+
+        open_array(self.location, self.name, writable=True)[selection] = values
+
+
+@dataclass(frozen=True)
+class Store:
+    """A complete store, open for reading."""
+
+    origin: str
+    location: str
+    record: dict[str, Any]
+
+    @property
+    def kind(self) -> str:
+        return self.record["kind"]
+
+    @property
+    def attrs(self) -> dict[str, Any]:
+        return self.record["attrs"]
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.record["arrays"])
+
+    def array(self, name: str) -> StoredArray:
+        return _reference(self.location, name, self.record["arrays"][name])
+
+    def load(self, name: str) -> np.ndarray:
+        return self.array(name)[...]
+
+    def column(self, name: str) -> pl.Series:
+        return as_column(name, self.load(name))
+
+
+def open_store(path: PathLike, *kinds: str) -> Store:
+    """Open a store of one of these kinds, or of any kind if none is given."""
+    from dskv.data.zarr_arrays import read_attributes
+
+    origin = str(path)
+    location = origin if "://" in origin else str(Path(origin).resolve())
+    if "://" not in origin and not Path(location).is_dir():
+        fault = "not a dskv store" if Path(location).exists() else "no such store"
+        raise InputError(f"{origin}: {fault}")
+    with _damage_reported(origin, "its record"):
+        attributes = read_attributes(location)
+    record = attributes.get("dskv")
+    if not isinstance(record, dict):
+        raise InputError(f"{origin}: not a dskv store, or one that was never completed; write it again")
+    if record.get("format_version") != FORMAT_VERSION:
+        raise InputError(
+            f"{origin}: store format {record.get('format_version')} is not one that dskv {__version__} "
+            "reads; upgrade dskv"
+        )
+    if attributes.get("dskv_checksum") != _checksum(record):
+        raise InputError(f"{origin} is damaged: its record does not match its checksum; write it again")
+    if kinds and record["kind"] not in kinds:
+        raise InputError(f"{origin} is a store of {record['kind']}, where {' or '.join(kinds)} are needed")
+    return Store(origin, location, record)
+
+
+class StoreWriter:
+    """The arrays of a store that is being written."""
+
+    def __init__(self, location: str) -> None:
+        self.location = location
+        self.arrays: dict[str, Any] = {}
+
+    def create(
+        self, name: str, dims: tuple[str, ...], shape: tuple[int, ...], dtype: Any, chunks: tuple[int, ...]
+    ) -> StoredArray:
+        """An empty array, for tasks to fill."""
+        from dskv.data.zarr_arrays import create_array
+
+        dtype = "T" if np.dtype(dtype).kind in "OTU" else np.dtype(dtype).name
+        create_array(self.location, name, dims, shape, dtype, chunks)
+        self.arrays[name] = {"shape": list(shape), "dtype": dtype, "chunks": list(chunks)}
+        return _reference(self.location, name, self.arrays[name])
+
+    def put(self, name: str, dims: tuple[str, ...], values: Rows) -> None:
+        """Copy an array in, a run of rows at a time."""
+        rest = [max(1, size) for size in values.shape[1:]]
+        rows = max(1, CHUNK_BYTES // (int(np.prod(rest)) * values.dtype.itemsize))
+        rows = min(1 << (rows.bit_length() - 1), max(1, values.shape[0]))
+        array = self.create(name, dims, values.shape, values.dtype, (rows, *rest))
+        for run in row_runs(values, rows):
+            array[run] = np.asarray(values[run], array.dtype)
+
+
+@contextmanager
+def create_store(
+    path: PathLike, contents: Contents, made_by: Mapping[str, Any], overwrite: bool
+) -> Iterator[StoreWriter]:
+    """Write `contents`, let the caller add arrays, and write the completion record last."""
+    from dskv.data.zarr_arrays import write_attributes
+
+    with atomic_output(path, overwrite) as staging:
+        writer = StoreWriter(str(staging))
+        write_attributes(writer.location, {})
+        for name, (dims, values) in contents.variables.items():
+            writer.put(name, dims, values)
+        yield writer
+        created = datetime.now(UTC).isoformat(timespec="seconds")
+        record = {
+            "format_version": FORMAT_VERSION,
+            "kind": contents.kind,
+            "made_by": {"dskv": __version__, "created": created, **made_by},
+            "attrs": contents.attrs,
+            "arrays": writer.arrays,
+        }
+        write_attributes(writer.location, {"dskv": record, "dskv_checksum": _checksum(record)})
+
+
+def write_store(path: PathLike, contents: Contents, made_by: Mapping[str, Any], overwrite: bool) -> None:
+    with create_store(path, contents, made_by, overwrite):
+        pass
+
+
+def _reference(location: str, name: str, entry: dict[str, Any]) -> StoredArray:
+    return StoredArray(
+        location, name, tuple(entry["shape"]), np.dtype(entry["dtype"]), tuple(entry["chunks"])
+    )
+
+
+def _checksum(record: dict[str, Any]) -> int:
+    return zlib.crc32(json.dumps(record, sort_keys=True).encode())
+
+
+@contextmanager
+def _damage_reported(origin: str, part: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, KeyError, TypeError, ImportError, RecursionError) as error:
+        cause = str(error).splitlines()[0] if str(error) else type(error).__name__
+        raise InputError(f"{origin} is incomplete or damaged: cannot read {part} ({cause})") from None

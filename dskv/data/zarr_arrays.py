@@ -1,0 +1,65 @@
+"""The calls into zarr, which is slow to import and whose defaults hide damage."""
+
+from typing import Any
+
+import numpy as np
+import zarr
+from zarr.codecs import Crc32cCodec, ZstdCodec
+from zarr.storage import FsspecStore, LocalStore, WrapperStore
+
+
+class _ChunksRequired(WrapperStore):
+    """Zarr reads a missing chunk as its fill value. dskv writes every chunk, so a gap is damage."""
+
+    async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
+        value = await self._store.get(key, prototype, byte_range)
+        if value is None:
+            raise FileNotFoundError(f"{key} is missing")
+        return value
+
+
+def _store(location: str, writable: bool) -> Any:
+    if "://" in location:
+        return FsspecStore.from_url(location, read_only=not writable)
+    return LocalStore(location, read_only=not writable)
+
+
+def open_array(location: str, name: str, writable: bool = False) -> zarr.Array:
+    if writable:
+        array = zarr.open_array(_store(location, True), path=name, mode="r+", zarr_format=3)
+        return array.with_config({"write_empty_chunks": True})
+    return zarr.open_array(_ChunksRequired(_store(location, False)), path=name, mode="r", zarr_format=3)
+
+
+def create_array(
+    location: str,
+    name: str,
+    dims: tuple[str, ...],
+    shape: tuple[int, ...],
+    dtype: str,
+    chunks: tuple[int, ...],
+) -> None:
+    is_float = np.dtype(dtype).kind == "f"
+    zarr.create_array(
+        _store(location, True),
+        name=name,
+        shape=shape,
+        dtype=str if dtype == "T" else dtype,
+        chunks=chunks,
+        dimension_names=dims,
+        # NaN, so that other readers do not take a gap for a score of zero.
+        fill_value=np.nan if is_float else None,
+        # Floats and bit sets barely compress.
+        compressors=[Crc32cCodec()] if is_float or dtype == "uint64" else [ZstdCodec(level=1), Crc32cCodec()],
+    )
+
+
+def read_attributes(location: str) -> dict[str, Any]:
+    try:
+        return dict(zarr.open_group(_store(location, False), mode="r", zarr_format=3).attrs)
+    except zarr.errors.GroupNotFoundError:
+        return {}
+
+
+def write_attributes(location: str, attributes: dict[str, Any]) -> None:
+    zarr.open_group(_store(location, True), mode="a", zarr_format=3).attrs.update(attributes)

@@ -1,0 +1,15 @@
+"""The one error that bad input raises."""
+
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """Input that dskv refuses. The message names the file, the place, the cause and a remedy."""
+
+
+def require_choice(value: str, choices: Iterable[str], what: str) -> str:
+    """Return `value`, or refuse it with the list of what is allowed."""
+    allowed = list(choices)
+    if value not in allowed:
+        raise InputError(f"unknown {what} {value!r}: use one of {', '.join(allowed)}")
+    return value
