@@ -1,0 +1,188 @@
+"""HDF5 files: keys and scores of the BOSARIS family, WeSpeaker's PLDA and VBx's transform."""
+
+import math
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from dskv.data.arrays import row_runs
+from dskv.data.embeddings import MAX_DIM, float_type
+from dskv.data.ids import require_unique
+from dskv.data.output import PathLike
+from dskv.data.trials import ScoreList, TrialList
+from dskv.errors import InputError
+from dskv.formats.files import container, reading, staged
+from dskv.formats.kaldi import require_finite, require_plda
+from dskv.formats.layouts import HDF5_IDS
+
+MAX_CELLS = 2_000_000_000
+MAX_ID_BYTES = 1 << 30
+
+
+class _Datasets:
+    """The arrays that a file itself holds. Links could lead to other files, so none is followed."""
+
+    def __init__(self, file: Any, path: PathLike) -> None:
+        self.file, self.path = file, path
+
+    def get(self, name: str) -> Any:
+        import h5py
+
+        node = self.file
+        for part in name.split("/"):
+            link = node.get(part, getlink=True) if isinstance(node, h5py.Group) else None
+            if link is None:
+                return None
+            node = node[part] if isinstance(link, h5py.HardLink) else None
+            if node is None or (isinstance(node, h5py.Dataset) and (node.is_virtual or node.external)):
+                raise InputError(f"{self.path}: {name!r} is a link to other data; store the values instead")
+        return node if isinstance(node, h5py.Dataset) else None
+
+    def numeric(self, name: str, limit: int) -> Any:
+        """A dataset of at most `limit` numbers, not yet read."""
+        dataset = self.get(name)
+        if dataset is None or dataset.shape is None or dataset.dtype.kind not in "fiub":
+            raise InputError(f"{self.path} has no array of numbers named {name!r}: check which file it is")
+        if math.prod(dataset.shape) > limit:
+            raise InputError(f"{self.path}: {name!r} of shape {dataset.shape} is over the limit of {limit:,}")
+        if dataset.size and not dataset.id.get_storage_size():
+            raise InputError(f"{self.path}: {name!r} was declared but never filled; write the file again")
+        return dataset
+
+    def floats(self, name: str) -> np.ndarray:
+        return require_finite(np.asarray(self.numeric(name, MAX_DIM**2)[()], np.float64), self.path)
+
+    def ids(self, name: str) -> pl.Series:
+        dataset = self.get(name)
+        if dataset is None or dataset.ndim != 1 or dataset.dtype.kind not in "SO":
+            raise InputError(f"{self.path} has no list of ids named {name!r}: check which file it is")
+        if dataset.size * max(16, dataset.dtype.itemsize) > MAX_ID_BYTES:
+            raise InputError(f"{self.path}: {name!r} is over the limit of 1 GB of ids")
+        ids = pl.Series("id", dataset.asstr("utf-8")[()].tolist(), pl.String)
+        require_unique(ids, f"{self.path} ({name})")
+        return ids
+
+
+@contextmanager
+def _open(path: PathLike) -> Iterator[_Datasets]:
+    import h5py
+
+    if container(path) != "hdf5":
+        raise InputError(f"{path} is not an HDF5 file: check which file it is")
+    faults = (KeyError, TypeError, RuntimeError, OverflowError, MemoryError)
+    with reading(path, "HDF5", *faults), h5py.File(path, "r") as file:
+        yield _Datasets(file, path)
+
+
+def read_matrices(path: PathLike, scored: bool) -> ScoreList:
+    """The cells of a models x segments matrix that are trials, row by row."""
+    with _open(path) as file:
+        names = next((pair for pair in HDF5_IDS.values() if file.get(pair[0]) is not None), None)
+        if names is None:
+            expected = ", ".join(models for models, _ in HDF5_IDS.values())
+            raise InputError(f"{path} holds neither trials nor scores: it has none of {expected}")
+        models, segments = map(file.ids, names)
+        wanted = ["scores", "score_mask", "trial_mask"] if scored else ["trial_mask"]
+        present = wanted[:1] + [name for name in wanted[1:] if file.get(name) is not None]
+        matrices = {name: file.numeric(name, MAX_CELLS) for name in present}
+        for name, matrix in matrices.items():
+            if matrix.shape != (len(models), len(segments)) or not matrix.size:
+                raise InputError(
+                    f"{path}: {name!r} has shape {matrix.shape} for {len(models):,} models and "
+                    f"{len(segments):,} segments; it must be models x segments, and not empty"
+                )
+        parts = [_cells(matrices, run, path) for run in row_runs(matrices[present[0]])]
+    rows, columns, marks, values = map(np.concatenate, zip(*parts, strict=True))
+    if not len(rows):
+        raise InputError(f"{path} marks no cell as a trial: check the step that wrote it")
+    # A list without labels marks its trials with 1, so only a -1 tells a key from it.
+    is_target = marks > 0 if (marks < 0).any() else None
+    (models, rows), (segments, columns) = _used(models, rows), _used(segments, columns)
+    trials = TrialList(models, segments, rows, columns, is_target, origin=str(path))
+    if (missing := np.isnan(values)).any():
+        raise InputError(
+            f"{path}: the score of {trials.describe(int(missing.argmax()))} is NaN; score it again"
+        )
+    return ScoreList(values, trials, is_target, str(path))
+
+
+def _cells(matrices: dict[str, Any], run: slice, path: PathLike) -> tuple[np.ndarray, ...]:
+    blocks = {name: matrix[run] for name, matrix in matrices.items()}
+    chosen = np.ones(next(iter(blocks.values())).shape, bool)
+    for name in blocks.keys() - {"scores"}:
+        if not ((blocks[name] == 0) | (np.abs(blocks[name]) == 1)).all():
+            raise InputError(f"{path}: {name!r} holds a value other than 1, -1 and 0; correct it")
+        chosen &= blocks[name] != 0
+    rows, columns = (index.astype(np.int32) for index in np.nonzero(chosen))
+    marks, values = (
+        blocks[name][chosen] if name in blocks else np.empty(0) for name in ("trial_mask", "scores")
+    )
+    return rows + run.start, columns, marks, values.astype(float_type(values.dtype))
+
+
+def _used(ids: pl.Series, indices: np.ndarray) -> tuple[pl.Series, np.ndarray]:
+    """The ids that trials use, in order of first appearance, and the indices among those."""
+    used = pl.Series(indices).unique(maintain_order=True).to_numpy()
+    places = np.zeros(len(ids), np.int32)
+    places[used] = np.arange(len(used))
+    return ids.gather(used), places[indices]
+
+
+def write_matrices(
+    batches: Iterable[ScoreList], path: PathLike, scored: bool, format: str, overwrite: bool
+) -> None:
+    import h5py
+
+    arrays: dict[str, np.ndarray] = {}
+    mask_name = "score_mask" if scored else "trial_mask"
+    for batch in batches:
+        trials = batch.trials
+        assert trials is not None
+        if not arrays:
+            shape = (len(trials.models), len(trials.segments))
+            if math.prod(shape) > MAX_CELLS:
+                raise InputError(
+                    f"{path}: {shape[0]:,} x {shape[1]:,} cells is over the limit of {MAX_CELLS:,} "
+                    "for HDF5; write .zarr or .parquet"
+                )
+            for name, ids in zip(HDF5_IDS[format], (trials.models, trials.segments), strict=True):
+                arrays[name] = np.array(ids.cast(pl.Binary).to_list(), "S")
+            arrays[mask_name] = np.zeros(shape, np.int8)
+            if scored:
+                arrays["scores"] = np.zeros(shape, float_type(batch.values.dtype))
+        cells = (trials.rows, trials.columns)
+        arrays[mask_name][cells] = (
+            1 if scored or batch.is_target is None else np.where(batch.is_target, 1, -1)
+        )
+        if scored:
+            arrays["scores"][cells] = batch.values
+    with staged(path, overwrite) as staging, h5py.File(staging, "w") as file:
+        for name, array in arrays.items():
+            file.create_dataset(name, data=array, fletcher32=True, compression="gzip", compression_opts=1)
+
+
+def read_wespeaker_plda(path: PathLike) -> dict[str, Any]:
+    """The arrays `mu`, `transform`, `psi` and `offset`, and the two flags."""
+    with _open(path) as file:
+        model: dict[str, Any] = {name: file.floats(name) for name in ("mu", "transform", "psi", "offset")}
+        # Versions that stored no flags always did both.
+        for flag in ("normalize_length", "subtract_train_set_mean"):
+            model[flag] = file.get(flag) is None or bool(file.numeric(flag, 1)[()])
+    for mean in ("mu", "offset"):
+        require_plda(model[mean], model["transform"], model["psi"], path)
+    return model
+
+
+def read_vbx_transform(path: PathLike) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """`mean1` (d), `lda` (d x k) and `mean2` (k)."""
+    with _open(path) as file:
+        mean1, lda, mean2 = map(file.floats, ("mean1", "lda", "mean2"))
+    if mean1.ndim != 1 or mean2.ndim != 1 or lda.shape != (*mean1.shape, *mean2.shape):
+        raise InputError(
+            f"{path}: mean1 {mean1.shape}, lda {lda.shape} and mean2 {mean2.shape} do not fit together; "
+            "expected d, d x k and k"
+        )
+    return mean1, lda, mean2

@@ -1,0 +1,63 @@
+"""Vectors that are slow to decode are decoded once, and kept in memory or in a temporary file."""
+
+import tempfile
+import threading
+import weakref
+from collections.abc import Iterable
+
+import numpy as np
+
+from dskv.data.arrays import Rows, row_runs
+from dskv.errors import InputError
+
+MEMORY_BYTES = 64 << 20
+
+
+class _SpooledRows:
+    """Rows in a file with no name, which goes when this object or the process does."""
+
+    def __init__(self, dim: int, dtype: np.dtype) -> None:
+        self.shape, self.dtype = (0, dim), dtype
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        self._lock = threading.Lock()
+        weakref.finalize(self, self._file.close)
+
+    def append(self, values: np.ndarray) -> None:
+        try:
+            self._file.write(np.ascontiguousarray(values, self.dtype).data)
+        except OSError as error:
+            raise InputError(
+                f"cannot keep decoded vectors in {tempfile.gettempdir()} ({error.strerror}): "
+                "set TMPDIR to a folder with more room"
+            ) from None
+        self.shape = (self.shape[0] + len(values), self.shape[1])
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        start, stop, _ = rows.indices(self.shape[0])
+        values = np.empty((max(0, stop - start), self.shape[1]), self.dtype)
+        with self._lock:
+            self._file.seek(start * self.shape[1] * self.dtype.itemsize)
+            self._file.readinto(values.reshape(-1).view(np.uint8).data)
+        return values
+
+
+def spool(batches: Iterable[np.ndarray]) -> Rows:
+    """One matrix from at least one batch of rows, in the widest type among them."""
+    batches = iter(batches)
+    held: list[np.ndarray] = []
+    for batch in batches:
+        held.append(batch)
+        if sum(part.nbytes for part in held) > MEMORY_BYTES:
+            break
+    else:
+        return np.concatenate(held)
+    rows = _SpooledRows(batch.shape[1], np.result_type(*held))
+    while held:
+        rows.append(held.pop(0))
+    for batch in batches:
+        if batch.dtype.itemsize > rows.dtype.itemsize:
+            narrow, rows = rows, _SpooledRows(batch.shape[1], batch.dtype)
+            for run in row_runs(narrow):
+                rows.append(narrow[run])
+        rows.append(batch)
+    return rows

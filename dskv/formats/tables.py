@@ -1,0 +1,200 @@
+"""The one reader of tables: text with any separator, with or without a header, and Parquet."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import polars as pl
+
+from dskv.data.arrays import spans
+from dskv.data.output import PathLike
+from dskv.errors import InputError
+from dskv.formats.files import container, reading, shown, suffix
+from dskv.formats.text import LINE, SPACES, WORD, blocks, split_columns
+
+TABLE_SUFFIXES = (".csv", ".tsv", ".parquet")
+MAX_COLUMNS = 20_000
+SAMPLE_ROWS = 40
+NUMBER = r"[-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?"
+ZERO_PADDED = r"^[-+]?0\d"
+_MISSING = ["na", "n/a", "nan", "null", "none", "#n/a"]
+
+
+def plain(name: str) -> str:
+    """A header name without its case, punctuation or size: `Model ID` is `modelid`, `ids[5]` is `ids`."""
+    return re.sub(r"\[\d+\]$|[\W_]", "", name.lower())
+
+
+def is_number(cell: str) -> bool:
+    return re.fullmatch(NUMBER, cell) is not None
+
+
+@dataclass(frozen=True)
+class Table:
+    """A table's layout, from its first lines. `batches` reads the rest.
+
+    `separator` is None for Parquet. Until a header is chosen, a text table's columns are named by position.
+    """
+
+    path: PathLike
+    separator: str | None
+    sample: list[tuple[int, list[str]]]
+    header: list[str] | None = None
+    header_line: int = 0
+
+    @cached_property
+    def width(self) -> int:
+        if self.header is not None:
+            return len(self.header)
+        return Counter(len(cells) for _, cells in self.sample).most_common(1)[0][0]
+
+    @cached_property
+    def names(self) -> list[str]:
+        header = self.header or [""] * self.width
+        names = [name.lower() or f"column {place + 1}" for place, name in enumerate(header)]
+        for name, count in Counter(names).most_common(1):
+            if count > 1:
+                raise InputError(f"{self.path}: {count} columns are named {shown(name)}; rename them")
+        return names
+
+    def find(self, spellings: Iterable[str]) -> list[str]:
+        """The columns that go by any of these plain names, in the names' order."""
+        return [name for spelling in spellings for name in self.names if plain(name) == spelling]
+
+    def with_header(self, is_header: Callable[[list[str]], bool]) -> "Table":
+        """Take the first line that passes as the header, unless data comes before it. Titles are skipped."""
+        for line, cells in self.sample:
+            if is_header(cells):
+                return replace(self, header=cells, header_line=line)
+            if len(cells) == self.width and any(map(is_number, cells)):
+                break
+        if self.separator == "\t" and suffix(self.path) not in TABLE_SUFFIXES:
+            # Kaldi's lists may mix tabs and spaces.
+            return open_table(self.path, SPACES)
+        return self
+
+    def batches(self) -> Iterator[pl.DataFrame]:
+        """Runs of rows: LINE, then the columns. There is at least one row."""
+        found = False
+        for frame in self._text_batches(self.separator) if self.separator else self._parquet_batches():
+            if len(frame):
+                found = True
+                frame.columns = [LINE, *self.names]
+                yield frame
+        if not found:
+            raise InputError(f"{self.path} has a header but no rows: check the step that wrote it")
+
+    def read(self) -> pl.DataFrame:
+        return pl.concat(self.batches())
+
+    def _text_batches(self, separator: str) -> Iterator[pl.DataFrame]:
+        for first, block in blocks(self.path, quoted=separator != SPACES):
+            if first <= self.header_line:
+                skipped = self.header_line - first + 1
+                block = b"".join(block.split(b"\n", skipped)[skipped:])
+                first += skipped
+            yield split_columns(block, first, self.width, separator, self.path)
+
+    def _parquet_batches(self) -> Iterator[pl.DataFrame]:
+        with scan_parquet(self.path) as scan:
+            for run in spans(scan.select(pl.len()).collect().item(), 1 << 20):
+                yield scan[run].collect().with_row_index(LINE, run.start + 1)
+
+    def fault(self, frame: pl.DataFrame, row: int, cause: str) -> InputError:
+        return InputError(f"{self.path}, {'line' if self.separator else 'row'} {frame[LINE][row]:,}: {cause}")
+
+    def text(self, frame: pl.DataFrame, name: str, what: str) -> pl.Series:
+        """A column as text with no gaps."""
+        column = frame[name]
+        if column.dtype.is_nested() or column.dtype == pl.Binary:
+            raise InputError(
+                f"{self.path}: the {what} column {name!r} holds {column.dtype}; store it as text"
+            )
+        if column.has_nulls():
+            raise self.fault(frame, first_true(column.is_null()), f"the {what} is missing; fill it in")
+        return column.cast(pl.String)
+
+    def numbers(self, frame: pl.DataFrame, name: str, what: str) -> pl.Series:
+        """A column as floats with no gaps."""
+        column = frame[name]
+        if column.dtype.is_float() and not column.has_nulls():
+            return column
+        values = to_numbers(self.text(frame, name, what))
+        if values.has_nulls():
+            row = first_true(values.is_null())
+            raise self.fault(frame, row, f"the {what} {shown(column[row])} is not a number; correct it")
+        return values
+
+
+def first_true(flags: pl.Series) -> int:
+    return flags.arg_true()[0]
+
+
+@contextmanager
+def scan_parquet(path: PathLike) -> Iterator[pl.LazyFrame]:
+    with reading(path, "Parquet", pl.exceptions.PanicException):
+        yield pl.scan_parquet(str(path), glob=False, hive_partitioning=False)
+
+
+def open_table(path: PathLike, separator: str | None = None) -> Table:
+    if container(path) == "parquet":
+        with scan_parquet(path) as scan:
+            return Table(path, None, [], scan.collect_schema().names())
+    lines: list[tuple[int, str]] = []
+    for first, block in blocks(path, 1 << 13):
+        lines += [(at, line) for at, line in enumerate(block.decode().split("\n"), first) if line.strip()]
+        if len(lines) >= SAMPLE_ROWS:
+            break
+    lines = lines[:SAMPLE_ROWS]
+    separator = separator or _separator([line for _, line in lines], suffix(path) in TABLE_SUFFIXES)
+    with reading(path, "a table", csv.Error):
+        sample = [(at, cells) for at, line in lines if (cells := _cells(line, separator))]
+    if not sample:
+        raise InputError(f"{path} is empty apart from blank lines and comments: check the step that wrote it")
+    if max(len(cells) for _, cells in sample) > MAX_COLUMNS:
+        raise InputError(f"{path} is over the limit of {MAX_COLUMNS:,} columns: check its line ends")
+    return Table(path, separator, sample)
+
+
+def _separator(lines: list[str], is_table: bool) -> str:
+    for mark in "\t;,|":
+        holders = [line for line in lines if mark in line]
+        # In `a b 0,5` the comma is no separator: spaces divide every line that has one.
+        unspaced = (all(len(cell.split()) <= 1 for cell in line.split(mark)) for line in holders)
+        if 2 * len(holders) > len(lines) and (is_table or any(unspaced)):
+            return mark
+    return SPACES
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    if separator == SPACES:
+        return [word.strip('"') for word in re.findall(WORD, line)]
+    # The csv module limits a field's length, which a vector in one field can pass.
+    fields = next(csv.reader([line], delimiter=separator)) if '"' in line else line.split(separator)
+    cells = [field.strip() for field in fields]
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells
+
+
+def to_numbers(column: pl.Series) -> pl.Series:
+    """Text as float64, and null where it is no number. Commas are decimal if no value has a point."""
+    values = column.cast(pl.Float64, strict=False)
+    if values.null_count() > column.null_count() and not column.str.contains(".", literal=True).any():
+        return column.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
+    return values
+
+
+def typed(column: pl.Series) -> pl.Series:
+    """A text column as numbers if that loses nothing: `007` and twenty-digit codes stay text."""
+    distinct = column.drop_nulls().unique()
+    given = distinct.filter(~distinct.str.to_lowercase().is_in(_MISSING))
+    if given.is_empty() or given.str.contains(rf"{ZERO_PADDED}|^\d{{19,}}$").any():
+        return column
+    if not given.cast(pl.Int64, strict=False).has_nulls():
+        return column.cast(pl.Int64, strict=False)
+    return column if to_numbers(given).has_nulls() else to_numbers(column).fill_nan(None)

@@ -1,0 +1,141 @@
+"""Text files as blocks of whole lines, and blocks as columns of text."""
+
+import codecs
+import re
+from collections.abc import Iterator
+
+import numpy as np
+import polars as pl
+
+from dskv.data.output import PathLike
+from dskv.errors import InputError
+from dskv.formats.files import open_input, shown
+
+BLOCK_BYTES = 16 << 20
+MAX_LINE_BYTES = 64 << 20
+SPACES = " "
+WORD = r"[^ \t]+"
+# Upper case, so that it is no column's name: those are lower-cased.
+LINE = "LINE"
+# An id may start with #, so a comment needs a space after it.
+_COMMENT = re.compile(rb"^ *#+(?: .*)?$", re.MULTILINE)
+
+
+def blocks(path: PathLike, size: int | None = None, quoted: bool = False) -> Iterator[tuple[int, bytes]]:
+    """Runs of UTF-8 lines with the number of the first. Lines end in LF, and comments are blanked."""
+    line = 1
+    with open_input(path) as stream:
+        while block := stream.read(size or BLOCK_BYTES):
+            rest = [stream.readline(MAX_LINE_BYTES)]
+            # A quoted field may hold line breaks.
+            inside = quoted and b'"' in block and (block.count(b'"') + rest[0].count(b'"')) % 2
+            while inside and rest[-1] and len(rest) < 1000:
+                rest.append(stream.readline(MAX_LINE_BYTES))
+                inside = rest[-1].count(b'"') % 2 == 0
+            block = b"".join([block, *rest])
+            if b"\r" in block:
+                block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+            block = _require_text(block, line, path)
+            if max(map(len, rest)) == MAX_LINE_BYTES:
+                raise InputError(f"{path}: a line is over the limit of {MAX_LINE_BYTES >> 20} MB; split it")
+            yield line, _COMMENT.sub(b"", block) if b"#" in block else block
+            line += _count_lines(block)
+
+
+def _count_lines(block: bytes) -> int:
+    # Several times quicker than `bytes.count`.
+    return int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
+
+
+def _require_text(block: bytes, line: int, path: PathLike) -> bytes:
+    fault = block.find(b"\0")
+    if fault < 0 and not block.isascii():
+        try:
+            block.decode()
+        except UnicodeDecodeError as error:
+            fault = error.start
+        else:
+            # Files joined by `cat` have one in the middle too.
+            return block.replace(codecs.BOM_UTF8, b"")
+    if fault >= 0:
+        line += _count_lines(block[:fault])
+        raise InputError(f"{path}, line {line:,} is not UTF-8 text: check the file, or save it as UTF-8")
+    return block
+
+
+def split_lines(block: bytes, first: int) -> pl.DataFrame:
+    """Columns LINE and `text`, trimmed, for the lines that are not blank."""
+    lines = pl.Series("text", [block.decode()]).str.split("\n").explode().str.strip_chars(" \t")
+    return lines.to_frame().with_row_index(LINE, first).filter(pl.col("text") != "")
+
+
+def split_words(block: bytes, first: int) -> pl.DataFrame:
+    """`split_lines`, and each line's fields as the list `words`."""
+    words = pl.col("text").str.extract_all(WORD)
+    if b'"' in block:
+        words = words.list.eval(pl.element().str.replace(r'^"(.+)"$', "$1"))
+    return split_lines(block, first).with_columns(words=words)
+
+
+def split_columns(block: bytes, first: int, width: int, separator: str, path: PathLike) -> pl.DataFrame:
+    """LINE and `width` text columns named by position. Empty rows go, and empty cells are null."""
+    if separator != SPACES:
+        return _split_delimited(block, first, width, separator, path)
+    gaps = [gap for gap in " \t" if gap.encode() in block] or [" "]
+    if len(gaps) == 1 and b'"' not in block:
+        # Nearly every file has one gap between fields, and so can take the parallel parser.
+        try:
+            frame = _parse(block, first, width, gaps[0], None)
+            if not any(column.has_nulls() for column in frame):
+                return frame
+        except pl.exceptions.PolarsError:
+            pass
+    lines = split_words(block, first)
+    for line, text, words in lines.filter(pl.col("words").list.len() != width).head(1).rows():
+        raise _ragged(path, line, text, len(words), width)
+    return lines.select(LINE, *(pl.col("words").list.get(place).alias(str(place)) for place in range(width)))
+
+
+def _split_delimited(block: bytes, first: int, width: int, separator: str, path: PathLike) -> pl.DataFrame:
+    try:
+        frame = _parse(block, first, width, separator, '"')
+    except pl.exceptions.PolarsError:
+        # Either separators trail, or the block is at fault.
+        block = re.sub(rb"(?m)[ %s]+$" % re.escape(separator.encode()), b"", block)
+        try:
+            frame = _parse(block, first, width, separator, '"')
+        except pl.exceptions.PolarsError:
+            raise _delimited_fault(block, first, width, separator, path) from None
+    cells = pl.exclude(LINE)
+    if b" " in block or b'"' in block:
+        frame = frame.with_columns(cells.str.strip_chars(" ").replace("", None))
+    return frame.filter(pl.any_horizontal(cells.is_not_null())) if frame["0"].has_nulls() else frame
+
+
+def _parse(block: bytes, first: int, width: int, separator: str, quote: str | None) -> pl.DataFrame:
+    # With a header of our own, a short first line cannot decide the width.
+    header = separator.join(map(str, range(width))).encode() + b"\n"
+    frame = pl.read_csv(
+        header + block, separator=separator, quote_char=quote, infer_schema=False, truncate_ragged_lines=False
+    )
+    return frame.with_row_index(LINE, first)
+
+
+def _delimited_fault(block: bytes, first: int, width: int, separator: str, path: PathLike) -> InputError:
+    lines = pl.Series("text", block.decode().split("\n")).to_frame().with_row_index(LINE, first)
+    gap = re.escape(separator) if separator != "\t" else separator
+    bare = pl.col("text").str.replace_all(rf'(^|{gap})"(?:[^"]|"")*"', "${1}").alias("bare")
+    lines = lines.with_columns(bare, fields=bare.str.count_matches(separator, literal=True) + 1)
+    faulty = lines.filter((pl.col("fields") > width) | pl.col("bare").str.contains('"', literal=True))
+    for line, text, unquoted, fields in faulty.head(1).rows():
+        if '"' not in unquoted:
+            return _ragged(path, line, text, fields, width)
+        return InputError(f"{path}, line {line:,}: a quote is out of place in {shown(text)}; correct it")
+    return InputError(f"{path}: a quote is out of place at or after line {first:,}; correct it")
+
+
+def _ragged(path: PathLike, line: int, text: str, found: int, width: int) -> InputError:
+    return InputError(
+        f"{path}, line {line:,}: {shown(text)} has {found:,} field{'s' * (found != 1)} where the others "
+        f"have {width:,}; correct or remove the line"
+    )

@@ -1,0 +1,174 @@
+"""Vectors in CSV, TSV and Parquet tables: a list in one column, or a numbered column a dimension."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from dskv.data.arrays import Rows
+from dskv.data.embeddings import Embeddings
+from dskv.data.ids import row_numbers
+from dskv.data.output import PathLike
+from dskv.errors import InputError
+from dskv.formats.files import shown
+from dskv.formats.labels import ID_NAMES, SPEAKER_NAMES, metadata_columns, unique_ids
+from dskv.formats.spool import spool
+from dskv.formats.tables import Table, first_true, is_number, open_table, plain, scan_parquet, to_numbers
+from dskv.formats.text import LINE
+
+_LIST_NAMES = [stem + s for stem in ("vector", "embedding", "value", "xvector", "emb") for s in ("", "s")]
+_LIST_ITEM = r"[^\s,\[\]]+"
+
+
+def read_vector_table(path: PathLike) -> Embeddings:
+    table = open_table(path)
+    if table.separator:
+        table = table.with_header(lambda cells: len(cells) >= table.width and _is_header(cells))
+    rest, vectors = _read_text(table) if table.separator else _read_parquet(table)
+    # Without a named id, the first column serves unless it is something else that dskv knows.
+    names = [name for name in table.find(ID_NAMES) if name in rest.columns]
+    names += [
+        name for name in rest.columns[1:2] if name == table.names[0] and plain(name) not in SPEAKER_NAMES
+    ]
+    ids = unique_ids(table, rest, names[0]) if names else row_numbers(len(rest))
+    return Embeddings(ids, vectors, metadata_columns(table, rest.drop(LINE, *names[:1])), str(path))
+
+
+def _is_list(cell: str) -> bool:
+    items = re.findall(_LIST_ITEM, cell)
+    return len(items) > 1 and not is_number(cell) and all(map(is_number, items[:2]))
+
+
+def _is_header(cells: list[str]) -> bool:
+    numbers = [cell for cell in cells if is_number(cell)]
+    # pandas names columns 0, 1, 2 and so on.
+    counts = [[str(place + start) for place in range(len(numbers))] for start in (0, 1)]
+    is_counting = (
+        len(numbers) > 1 and numbers in counts and (numbers == counts[0] or plain(cells[0]) in ID_NAMES)
+    )
+    return (not numbers or is_counting) and not any(map(_is_list, cells))
+
+
+def _dimension_columns(table: Table) -> list[str]:
+    """The largest family of columns such as x0, x1, x2, in the order of their numbers."""
+    families: dict[str, dict[int, str]] = defaultdict(dict)
+    for name, cell in zip(table.names, table.header or [], strict=True):
+        if match := re.fullmatch(r"(\D*)(\d{1,6})\]?", cell.lower()):
+            families[match[1]][int(match[2])] = name
+    family = max(families.values(), key=len, default={})
+    if not family:
+        raise InputError(
+            f"{table.path} has no vectors among its columns {shown(', '.join(table.names))}: "
+            "give a list column named vector, or columns numbered like x0, x1, x2"
+        )
+    numbers = range(min(*family, 1), max(family) + 1)
+    for absent in (number for number in numbers if number not in family):
+        raise InputError(f"{table.path}: the column of dimension {absent} is missing; add it")
+    return [family[number] for number in numbers]
+
+
+def _read_text(table: Table) -> tuple[pl.DataFrame, Rows]:
+    """The other columns, and the vectors."""
+    rows = [cells for line, cells in table.sample if line > table.header_line and len(cells) == table.width]
+    lists = [name for name, cell in zip(table.names, rows[0] if rows else [], strict=False) if _is_list(cell)]
+    if names := table.find(_LIST_NAMES)[:1] or lists[-1:]:
+        is_list = True
+    elif table.header is not None:
+        names, is_list = _dimension_columns(table), False
+    else:
+        # A first column of whole numbers is taken for ids: 007 is no coordinate.
+        has_ids = any(not is_number(cells[0]) for cells in rows) or all(cells[0].isdigit() for cells in rows)
+        names, is_list = table.names[has_ids:], False
+        if not names:
+            raise InputError(f"{table.path} has one column and no vectors: check which file it is")
+    others = []
+
+    def batches() -> Iterator[np.ndarray]:
+        dim = 0
+        for frame in table.batches():
+            others.append(frame.select(frame[name] for name in frame.columns if name not in chosen))
+            if is_list:
+                lists = table.text(frame, names[0], "vector").str.extract_all(_LIST_ITEM)
+                claimed = re.search(r"\[(\d+)\]$", names[0])
+                dim = dim or (int(claimed[1]) if claimed else len(lists[0]))
+                _require_lengths(table, frame, lists.list.len(), dim)
+                items = lists.explode(empty_as_null=True)
+            else:
+                items = pl.concat([frame[name].rename("") for name in names])
+            values = to_numbers(items)
+            if values.has_nulls():
+                at = first_true(values.is_null())
+                cause = "a value is missing" if items[at] is None else f"{shown(items[at])} is not a number"
+                raise table.fault(frame, at // dim if is_list else at % len(frame), f"{cause}; correct it")
+            yield np.ascontiguousarray(
+                values.to_numpy().reshape(len(frame), -1, order="C" if is_list else "F")
+            )
+
+    chosen = set(names)
+    vectors = spool(batches())
+    return pl.concat(others), vectors
+
+
+def _require_lengths(table: Table, frame: pl.DataFrame, lengths: pl.Series, dim: int) -> None:
+    lengths = lengths.fill_null(0)
+    if (wrong := (lengths != dim) | (lengths == 0)).any():
+        row = first_true(wrong)
+        cause = f"has {lengths[row]} dimensions where {dim} are expected" if lengths[row] else "is empty"
+        raise table.fault(frame, row, f"the vector {cause}; extract it again")
+
+
+@dataclass(frozen=True)
+class _ParquetRows:
+    """Vectors read from a Parquet file on demand. A gap becomes NaN, which is refused where it is used."""
+
+    table: Table
+    columns: list[str]
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        start, stop, _ = rows.indices(self.shape[0])
+        with scan_parquet(self.table.path) as scan:
+            frame = (
+                scan.select(pl.selectors.by_name(self.columns)).slice(start, max(0, stop - start)).collect()
+            )
+        column = frame.to_series()
+        if not column.dtype.is_nested():
+            return frame.to_numpy(order="c").astype(self.dtype, copy=False)
+        lists = column.cast(pl.List(pl.Float32 if self.dtype == np.float32 else pl.Float64))
+        dim = self.shape[1] or len(lists.fill_null([])[0])
+        numbered = frame.with_row_index(LINE, start + 1)
+        _require_lengths(self.table, numbered, lists.list.len(), dim)
+        return lists.list.to_array(dim).to_numpy()
+
+
+def _read_parquet(table: Table) -> tuple[pl.DataFrame, Rows]:
+    with scan_parquet(table.path) as scan:
+        schema = scan.collect_schema()
+        stored = dict(zip(table.names, schema.names(), strict=True))
+        types = {name: getattr(schema[stored[name]], "inner", schema[stored[name]]) for name in stored}
+        lists = [name for name in stored if schema[stored[name]].is_nested() and types[name].is_numeric()]
+        lists = [name for name in table.find(_LIST_NAMES) if name in lists] or lists
+        if len(lists) > 1:
+            raise InputError(
+                f"{table.path}: {lists[0]!r} and {lists[1]!r} both hold vectors; name one `vector`"
+            )
+        names = lists or _dimension_columns(table)
+        for name in (name for name in names if not types[name].is_numeric()):
+            raise InputError(f"{table.path}: the column {name!r} holds {types[name]}; store it as numbers")
+        chosen = set(names)
+        others = [name for name in stored if name not in chosen and not schema[stored[name]].is_nested()]
+        numbers = pl.int_range(1, pl.len() + 1).alias(LINE)
+        rest = scan.select(
+            numbers, *(pl.selectors.by_name(stored[name]).alias(name) for name in others)
+        ).collect()
+    if rest.is_empty():
+        raise InputError(f"{table.path} has no rows: check the step that wrote it")
+    dtype = np.dtype(
+        np.float32 if all(types[name] in (pl.Float16, pl.Float32) for name in names) else np.float64
+    )
+    rows = _ParquetRows(table, [stored[name] for name in names], (len(rest), 0), dtype)
+    return rest, replace(rows, shape=(len(rest), rows[:1].shape[1]))
