@@ -81,7 +81,8 @@ def _decoded(records: Iterable[tuple[str, np.ndarray]]) -> tuple[pl.Series, Rows
     keys = []
 
     def batches() -> Iterator[np.ndarray]:
-        names, vectors = [], []
+        names: list[str] = []
+        vectors: list[np.ndarray] = []
         for key, vector in records:
             if len(vectors) * vector.size > 1 << 20:
                 keys.append(pl.Series("id", names))
@@ -152,7 +153,7 @@ def read_scp(path: PathLike) -> tuple[pl.Series, Rows]:
                     current = files[row]
                     stream = stack.enter_context(open_input(paths[current]))
                 stream.seek(offsets[row])
-                place = f"{path} ({names[int(current)]}:{offsets[row]})"
+                place = f"{path} ({names[int(files[row])]}:{offsets[row]})"
                 like = _vector(ObjectReader(stream, place), place, ids[row], like)
                 yield ids[row], like
 

@@ -8,12 +8,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import polars as pl
+from polars.exceptions import PolarsError
 
 from dskv.data.output import PathLike, atomic_output
 from dskv.errors import InputError
 
 COMPRESSED_SUFFIXES = (".gz", ".bz2")
+_FAULTS: tuple[type[BaseException], ...] = (OSError, EOFError, ValueError, zlib.error, PolarsError)
 _SIGNATURES = {
     "gzip": (b"\x1f\x8b",),
     "bz2": tuple(b"BZh%d1AY&SY" % level for level in range(1, 10)),
@@ -48,7 +49,7 @@ def reading(path: PathLike, what: str, *also: type[BaseException]) -> Iterator[N
         yield
     except InputError:
         raise
-    except (OSError, EOFError, ValueError, zlib.error, pl.exceptions.PolarsError, *also) as error:
+    except _FAULTS + also as error:
         if isinstance(error, OSError) and error.strerror:
             raise InputError(f"{path}: cannot read it ({error.strerror}); check the path") from None
         cause = str(error).partition("\n")[0][:200] or type(error).__name__

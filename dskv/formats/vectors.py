@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from dskv.data.arrays import spans
-from dskv.data.embeddings import Embeddings, batches, float_type
+from dskv.data.embeddings import Embeddings, float_type
 from dskv.data.output import PathLike
 from dskv.data.store import column_values, is_store, open_store
 from dskv.errors import InputError
@@ -107,7 +107,7 @@ def _write_ark(embeddings: Embeddings, stream: Any, text: bool) -> np.ndarray:
 def _write_npy(embeddings: Embeddings, stream: Any) -> None:
     dtype, shape = float_type(embeddings.vectors.dtype), (len(embeddings), embeddings.dim)
     np.lib.format.write_array_header_1_0(stream, {"descr": dtype.str, "fortran_order": False, "shape": shape})
-    for run in batches(embeddings):
+    for run in _runs(embeddings):
         stream.write(embeddings.read(run).reshape(-1).view(np.uint8).data)
 
 
