@@ -198,13 +198,11 @@ def _entries(path: PathLike) -> pl.DataFrame:
 
 
 def _locate(names: pl.Series, scp: PathLike) -> list[Path]:
-    """Relative names are from the recipe's root: the working folder, or the scp's or one above it.
+    """Relative names are from the recipe's root: the scp's folder or one above it, else the working folder.
 
-    The working folder comes first only if the scp is inside it. Otherwise it may be another experiment,
-    whose arks have the same names.
+    The nearest wins, since another experiment may well have arks of the same names.
     """
-    folders = [*Path(scp).absolute().parents, *Path(scp).resolve().parents]
-    roots = list(dict.fromkeys([Path.cwd(), *folders] if Path.cwd() in folders else [*folders, Path.cwd()]))
+    roots = list(dict.fromkeys([*Path(scp).absolute().parents, *Path(scp).resolve().parents, Path.cwd()]))
     paths = []
     for name in names:
         with reading(f"{scp}: {shown(name)}", "a path"):

@@ -13,7 +13,16 @@ from dskv.errors import InputError
 from dskv.formats.files import shown, suffix
 from dskv.formats.layouts import HEADER_NAMES
 from dskv.formats.table_output import require_writable, write_frames
-from dskv.formats.tables import TABLE_SUFFIXES, Table, first_true, is_number, open_table, plain, typed
+from dskv.formats.tables import (
+    TABLE_SUFFIXES,
+    Table,
+    composed,
+    first_true,
+    is_number,
+    open_table,
+    plain,
+    typed,
+)
 from dskv.formats.text import LINE, SPACES, WORD, blocks, split_words
 
 _ID_STEMS = ("segment", "utt", "utterance", "ivector", "key", "file", "filename", "path", "wav")
@@ -26,7 +35,7 @@ def read_utt2spk(path: PathLike) -> pl.DataFrame:
     """Columns id and speaker, from Kaldi's `utt2spk` or from a table with a speaker column."""
     table = open_table(path).with_header(_has_known_name)
     speakers = table.find(SPEAKER_NAMES)
-    if table.width != 2 and not speakers:
+    if table.width < 2 or (table.width > 2 and not speakers):
         line, cells = table.sample[0] if table.sample else (1, table.names)
         raise InputError(
             f"{path}, line {line}: expected an id and a speaker, or a header with a speaker, but found "
@@ -36,7 +45,7 @@ def read_utt2spk(path: PathLike) -> pl.DataFrame:
     name = id_column(table)
     speaker = speakers[0] if speakers else next(other for other in table.names if other != name)
     return pl.DataFrame(
-        {"id": unique_ids(table, frame, name), "speaker": table.text(frame, speaker, "speaker")}
+        {"id": unique_ids(table, frame, name), "speaker": composed(table.text(frame, speaker, "speaker"))}
     )
 
 
@@ -45,9 +54,7 @@ def read_metadata(path: PathLike) -> pl.DataFrame:
     opened = open_table(path)
     table = opened.with_header(_has_known_name)
     if table.header is None and (table.width != 2 or suffix(path) in TABLE_SUFFIXES):
-        table = opened.with_header(
-            lambda cells: len(cells) >= opened.width and not any(map(is_number, cells))
-        )
+        table = opened.with_header(lambda cells: _could_be_names(cells, opened))
     if table.width < 2 or (table.header is None and table.width > 2):
         raise InputError(
             f"{path}: expected an id and a value on each line, or a header that names the columns"
@@ -60,7 +67,15 @@ def read_metadata(path: PathLike) -> pl.DataFrame:
         match = re.search(r"(?:utt|reco|spk|seg)2([a-z_]+)", stem)
         title = match[1] if match else stem.strip(".").partition(".")[0]
         frame = frame.select(frame[table.names[1]].alias(_KALDI_NAMES.get(title, title)))
-    return metadata_columns(table, frame.drop(LINE, name, strict=False)).insert_column(0, ids)
+    columns = metadata_columns(table, frame.drop(LINE, name, strict=False))
+    return pl.DataFrame([ids.rename(name if "id" in columns.columns else "id"), *columns])
+
+
+def _could_be_names(cells: list[str], table: Table) -> bool:
+    """Whether a line has no number, and no cell that comes again in its column."""
+    others = (row for _, row in table.sample if row is not cells)
+    repeats = any(cell and cell == other for row in others for cell, other in zip(cells, row, strict=False))
+    return len(cells) >= table.width and not repeats and not any(map(is_number, cells))
 
 
 def _has_known_name(cells: list[str]) -> bool:
@@ -75,7 +90,8 @@ def id_column(table: Table) -> str:
     found = table.find(ID_NAMES)
     if found and table.names[0] not in found:
         return found[0]
-    return table.names[table.width > 1 and plain(table.names[0]) in SPEAKER_NAMES and not found]
+    starts_with_speaker = table.width > 1 and plain(table.names[0]) in SPEAKER_NAMES
+    return table.names[1 if starts_with_speaker else 0]
 
 
 def unique_ids(table: Table, frame: pl.DataFrame, name: str) -> pl.Series:
@@ -91,19 +107,14 @@ def unique_ids(table: Table, frame: pl.DataFrame, name: str) -> pl.Series:
 
 def metadata_columns(table: Table, frame: pl.DataFrame) -> pl.DataFrame:
     """Columns in their natural types, with the speaker as text under the name `speaker`."""
-    speakers = [name for name in [*table.find(SPEAKER_NAMES), "speaker"] if name in frame.columns]
+    speakers = [name for name in ["speaker", *table.find(SPEAKER_NAMES)] if name in frame.columns]
     unnamed = [name for name, cell in zip(table.names, table.header or [], strict=False) if not cell]
     columns = []
-    for column in frame:
-        if column.dtype.is_nested() or column.dtype == pl.Binary or column.name in unnamed:
-            continue
+    for column in frame.select(~pl.selectors.nested()):
         if column.name in speakers[:1]:
-            columns.append(column.cast(pl.String).rename("speaker"))
-        elif table.separator:
-            columns.append(typed(column))
-        else:
-            keep = column.dtype.is_integer() or column.dtype.is_float() or column.dtype == pl.Boolean
-            columns.append(column if keep else column.cast(pl.String))
+            columns.append(composed(column.cast(pl.String)).rename("speaker"))
+        elif column.name not in unnamed:
+            columns.append(typed(column) if table.separator else column)
     return pl.DataFrame(columns)
 
 
@@ -138,6 +149,9 @@ def read_enrolment(path: PathLike) -> Enrolment:
     if entries["segment"].dtype == pl.List:
         entries = entries.explode("segment", empty_as_null=True)
     segments = table.text(entries, "segment", "model's segment")
+    models = entries["model"].unique(maintain_order=True)
+    for model in models.filter(composed(models).is_duplicated()).head(1):
+        raise InputError(f"{path}: the model {shown(model)} has its accents encoded in two ways; retype it")
     return Enrolment(entries["model"], segments, str(path))
 
 

@@ -8,7 +8,7 @@ import polars as pl
 from dskv.data.output import PathLike
 from dskv.errors import InputError, require_choice
 from dskv.formats.files import shown
-from dskv.formats.tables import ZERO_PADDED, Table, is_number, open_table, plain, to_numbers
+from dskv.formats.tables import ZERO_PADDED, Table, is_number, open_table, plain
 from dskv.formats.text import SPACES
 
 
@@ -170,26 +170,27 @@ def _by_position(table: Table, scored: bool, format: str | None) -> dict[str, st
 
 
 def _best(candidates: dict[str, dict[str, str]], frame: pl.DataFrame) -> dict[str, dict[str, str]]:
-    """The forms that the most rows fit, so that a stray line is reported as such later on."""
+    """The forms that fit best. Not every row has to, so that a stray line is later reported as such."""
     merits = {form: _merit(roles, frame) for form, roles in candidates.items()}
-    top = max(merits.values(), default=(0, False))
+    top = max(merits.values(), default=(False, False, 0))
     return {form: roles for form, roles in candidates.items() if merits[form] == top and top[0]}
 
 
-def _merit(roles: dict[str, str], frame: pl.DataFrame) -> tuple[int, bool]:
-    """How many rows fit, and whether the ids look like ids: `7` may be one, but hardly `0.73`."""
+def _merit(roles: dict[str, str], frame: pl.DataFrame) -> tuple[bool, bool, int]:
+    """Whether any row fits, whether the ids look like ids (`7` may, `0.73` hardly), and how many fit."""
     fits, likely_ids = pl.repeat(True, len(frame), eager=True), True
     for role, name in roles.items():
         column = frame[name]
         if role == "label":
             fits &= column.str.to_lowercase().is_in(list(LABELS))
         elif role == "score":
-            fits &= to_numbers(column).is_not_null() & ~column.str.contains(ZERO_PADDED)
+            numbers = column.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
+            fits &= numbers.is_not_null() & ~column.str.contains(ZERO_PADDED)
         elif role == "pair":
             fits &= column.str.count_matches("*", literal=True) == 1
         elif role != "_":
             likely_ids &= not column.str.contains(_UNLIKELY_ID).any()
-    return int(fits.sum()), likely_ids
+    return fits.any(), likely_ids, int(fits.sum())
 
 
 def separator_of(format: str) -> str | None:

@@ -71,7 +71,7 @@ def read_npy(path: PathLike) -> Embeddings:
 def read_npz(path: PathLike) -> Embeddings:
     """One matrix, with ids and other columns beside it if there are any, or one vector a key."""
     with (
-        reading(path, "NumPy arrays without pickles", *_FAULTS, *_ZIP_FAULTS),
+        reading(path, "NumPy arrays", *_FAULTS, *_ZIP_FAULTS),
         zipfile.ZipFile(path) as archive,
     ):
         if sum(member.file_size for member in archive.infolist()) > MAX_NPZ_BYTES:
@@ -81,6 +81,12 @@ def read_npz(path: PathLike) -> Embeddings:
         arrays = {}
         for member in archive.infolist():
             with archive.open(member) as stream:
+                if b"'|O'" in stream.read(64):
+                    raise InputError(
+                        f"{path}: {shown(member.filename)} holds pickled objects, which dskv never loads; "
+                        "save it again after .astype(str) or .astype(float)"
+                    )
+                stream.seek(0)
                 array = np.lib.format.read_array(stream, allow_pickle=False)
             arrays[member.filename.removesuffix(".npy")] = _as_rows(array)
         matrices = [name for name, array in arrays.items() if array.ndim == 2]

@@ -10,8 +10,8 @@ from dskv.errors import InputError
 from dskv.formats.files import open_output, require_uncompressed, shown, staged
 from dskv.formats.text import SPACES
 
-_NOT_A_WORD = r'^$|[\s\x00]|^#+$|^".+"$'
-_NOT_A_CELL = r"^$|^ | $|[\r\x00]|(?m:^ *#+( |$))"
+_NOT_A_WORD = r'^$|[\s\x00\ufeff]|^#+$|^".+"$'
+_NOT_A_CELL = r"^$|^ | $|[\r\x00\ufeff]|(?m:^ *#+( |$))"
 # What a spreadsheet would run. An id that merely starts with a dash, as YouTube's do, is harmless.
 _FORMULA = r"^=|^[-+@].*[(|!]"
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 
 import polars as pl
 
@@ -19,7 +20,7 @@ from dskv.formats.text import LINE, SPACES, WORD, blocks, split_columns
 TABLE_SUFFIXES = (".csv", ".tsv", ".parquet")
 MAX_COLUMNS = 20_000
 SAMPLE_ROWS = 40
-NUMBER = r"[-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?"
+NUMBER = r"[-+]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[eE][-+]?\d+)?"
 ZERO_PADDED = r"^[-+]?0\d"
 _MISSING = ["na", "n/a", "nan", "null", "none", "#n/a"]
 
@@ -66,12 +67,16 @@ class Table:
         return [name for spelling in spellings for name in self.names if plain(name) == spelling]
 
     def with_header(self, is_header: Callable[[list[str]], bool]) -> "Table":
-        """Take the first line that passes as the header, unless data comes before it. Titles are skipped."""
+        """Take the first line that passes as the header, and skip the titles above it.
+
+        A full line of the header's width may be data, so none is ever skipped.
+        """
+        above = set()
         for line, cells in self.sample:
-            if is_header(cells):
+            if len(cells) not in above and is_header(cells):
                 return replace(self, header=cells, header_line=line)
-            if len(cells) == self.width and any(map(is_number, cells)):
-                break
+            if all(cells):
+                above.add(len(cells))
         if self.separator == "\t" and suffix(self.path) not in TABLE_SUFFIXES:
             # Kaldi's lists may mix tabs and spaces.
             return open_table(self.path, SPACES)
@@ -79,6 +84,8 @@ class Table:
 
     def batches(self) -> Iterator[pl.DataFrame]:
         """Runs of rows: LINE, then the columns. There is at least one row."""
+        if self.width > MAX_COLUMNS:
+            raise InputError(f"{self.path} is over the limit of {MAX_COLUMNS:,} columns: check its line ends")
         found = False
         for frame in self._text_batches(self.separator) if self.separator else self._parquet_batches():
             if len(frame):
@@ -110,7 +117,7 @@ class Table:
     def text(self, frame: pl.DataFrame, name: str, what: str) -> pl.Series:
         """A column as text with no gaps."""
         column = frame[name]
-        if column.dtype.is_nested() or column.dtype == pl.Binary:
+        if column.dtype.is_nested():
             raise InputError(
                 f"{self.path}: the {what} column {name!r} holds {column.dtype}; store it as text"
             )
@@ -126,7 +133,7 @@ class Table:
         values = to_numbers(self.text(frame, name, what))
         if values.has_nulls():
             row = first_true(values.is_null())
-            raise self.fault(frame, row, f"the {what} {shown(column[row])} is not a number; correct it")
+            raise self.fault(frame, row, f"the {what} {not_a_number(column[row])}")
         return values
 
 
@@ -137,7 +144,14 @@ def first_true(flags: pl.Series) -> int:
 @contextmanager
 def scan_parquet(path: PathLike) -> Iterator[pl.LazyFrame]:
     with reading(path, "Parquet", pl.exceptions.PanicException):
-        yield pl.scan_parquet(str(path), glob=False, hive_partitioning=False)
+        scan = pl.scan_parquet(Path(path), glob=False, hive_partitioning=False)
+        kinds = pl.selectors
+        # Every flat column becomes a number, a flag or text, as in the other formats.
+        yield scan.with_columns(
+            kinds.duration().dt.total_seconds(fractional=True),
+            kinds.decimal().cast(pl.Float64),
+            (~(kinds.numeric() | kinds.boolean() | kinds.nested() | kinds.duration())).cast(pl.String),
+        )
 
 
 def open_table(path: PathLike, separator: str | None = None) -> Table:
@@ -150,19 +164,21 @@ def open_table(path: PathLike, separator: str | None = None) -> Table:
         if len(lines) >= SAMPLE_ROWS:
             break
     lines = lines[:SAMPLE_ROWS]
+    if not lines:
+        raise InputError(f"{path} is empty apart from blank lines and comments: check the step that wrote it")
     separator = separator or _separator([line for _, line in lines], suffix(path) in TABLE_SUFFIXES)
     with reading(path, "a table", csv.Error):
         sample = [(at, cells) for at, line in lines if (cells := _cells(line, separator))]
     if not sample:
-        raise InputError(f"{path} is empty apart from blank lines and comments: check the step that wrote it")
-    if max(len(cells) for _, cells in sample) > MAX_COLUMNS:
-        raise InputError(f"{path} is over the limit of {MAX_COLUMNS:,} columns: check its line ends")
+        raise InputError(f"{path} starts with empty rows only: check the step that wrote it")
     return Table(path, separator, sample)
 
 
 def _separator(lines: list[str], is_table: bool) -> str:
-    for mark in "\t;,|":
-        holders = [line for line in lines if mark in line]
+    """The mark that most lines hold outside quotes, or else spaces."""
+    lines = re.sub(r'"[^"]*"?', "_", "\n".join(lines)).split("\n")
+    found = {mark: [line for line in lines if mark in line] for mark in "\t;,|"}
+    for mark, holders in sorted(found.items(), key=lambda item: -len(item[1])):
         # In `a b 0,5` the comma is no separator: spaces divide every line that has one.
         unspaced = (all(len(cell.split()) <= 1 for cell in line.split(mark)) for line in holders)
         if 2 * len(holders) > len(lines) and (is_table or any(unspaced)):
@@ -182,11 +198,24 @@ def _cells(line: str, separator: str) -> list[str]:
 
 
 def to_numbers(column: pl.Series) -> pl.Series:
-    """Text as float64, and null where it is no number. Commas are decimal if no value has a point."""
+    """Text as float64, and null where it is no number. A comma is decimal where it can mean nothing else."""
     values = column.cast(pl.Float64, strict=False)
     if values.null_count() > column.null_count() and not column.str.contains(".", literal=True).any():
-        return column.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
+        with_commas = column.filter(column.str.contains(",", literal=True))
+        if not with_commas.str.contains(r"^[-+]?[1-9]\d{0,2}(,\d{3})+$").all():
+            return column.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
     return values
+
+
+def not_a_number(cell: str) -> str:
+    if is_number(cell) and "," in cell:
+        return f"{shown(cell)} has a comma that may or may not be decimal; write numbers as 1234.5"
+    return f"{shown(cell)} is not a number; correct it"
+
+
+def composed(column: pl.Series) -> pl.Series:
+    """Text with accents in one form, so that labels that look the same are the same."""
+    return column.str.normalize("NFC")
 
 
 def typed(column: pl.Series) -> pl.Series:
@@ -197,4 +226,4 @@ def typed(column: pl.Series) -> pl.Series:
         return column
     if not given.cast(pl.Int64, strict=False).has_nulls():
         return column.cast(pl.Int64, strict=False)
-    return column if to_numbers(given).has_nulls() else to_numbers(column).fill_nan(None)
+    return composed(column) if to_numbers(given).has_nulls() else to_numbers(column).fill_nan(None)

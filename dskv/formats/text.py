@@ -101,7 +101,8 @@ def _split_delimited(block: bytes, first: int, width: int, separator: str, path:
         frame = _parse(block, first, width, separator, '"')
     except pl.exceptions.PolarsError:
         # Either separators trail, or the block is at fault.
-        block = re.sub(rb"(?m)[ %s]+$" % re.escape(separator.encode()), b"", block)
+        gap = b"[ %s]" % re.escape(separator.encode())
+        block = re.sub(rb"(?m)%s(?<!%s.)%s*+$" % (gap, gap, gap), b"", block)
         try:
             frame = _parse(block, first, width, separator, '"')
         except pl.exceptions.PolarsError:

@@ -87,8 +87,9 @@ def _read_table(reading: Reading, scored: bool) -> ScoreList:
             labels.append((model == segment).to_numpy())
         if set(_SIDES) <= set(texts.columns):
             id_parts.append(texts.select(_SIDES))
-            flat = [name for name in reading.conditions if not frame[name].dtype.is_nested()]
-            kept = frame.select(frame[name] for name in flat)
+            kept = pl.DataFrame(
+                [frame[name] for name in reading.conditions if not frame[name].dtype.is_nested()]
+            )
             condition_parts.append(kept.cast({pl.String: coded["condition"]}))
     is_target = np.concatenate(labels) if labels else None
     values = np.concatenate(scores) if scored else np.empty(0)
@@ -134,7 +135,9 @@ def _labels(table: Table, frame: pl.DataFrame, labels: pl.Series) -> np.ndarray:
     for code, word in zip(codes, distinct, strict=True):
         if word.lower() not in LABELS:
             cause = f"the label {shown(word)} is unknown; use target and nontarget, or 1 and 0"
-            raise table.fault(frame, first_true(labels == word), cause + _header_hint(table, word))
+            raise table.fault(
+                frame, first_true(labels.to_physical() == code), cause + _header_hint(table, word)
+            )
         meanings[code] = LABELS[word.lower()]
     return meanings.take(labels.to_physical().to_numpy())
 

@@ -16,7 +16,17 @@ from dskv.errors import InputError
 from dskv.formats.files import shown
 from dskv.formats.labels import ID_NAMES, SPEAKER_NAMES, metadata_columns, unique_ids
 from dskv.formats.spool import spool
-from dskv.formats.tables import Table, first_true, is_number, open_table, plain, scan_parquet, to_numbers
+from dskv.formats.tables import (
+    Table,
+    first_true,
+    is_number,
+    not_a_number,
+    open_table,
+    plain,
+    scan_parquet,
+    to_numbers,
+    typed,
+)
 from dskv.formats.text import LINE
 
 _LIST_NAMES = [stem + s for stem in ("vector", "embedding", "value", "xvector", "emb") for s in ("", "s")]
@@ -28,11 +38,10 @@ def read_vector_table(path: PathLike) -> Embeddings:
     if table.separator:
         table = table.with_header(lambda cells: len(cells) >= table.width and _is_header(cells))
     rest, vectors = _read_text(table) if table.separator else _read_parquet(table)
-    # Without a named id, the first column serves unless it is something else that dskv knows.
     names = [name for name in table.find(ID_NAMES) if name in rest.columns]
-    names += [
-        name for name in rest.columns[1:2] if name == table.names[0] and plain(name) not in SPEAKER_NAMES
-    ]
+    if not names and (first := table.names[0]) in rest.columns and plain(first) not in SPEAKER_NAMES:
+        # The first column serves, unless it is a measurement such as a duration.
+        names = [] if typed(rest[first].cast(pl.String)).dtype.is_float() else [first]
     ids = unique_ids(table, rest, names[0]) if names else row_numbers(len(rest))
     return Embeddings(ids, vectors, metadata_columns(table, rest.drop(LINE, *names[:1])), str(path))
 
@@ -52,13 +61,18 @@ def _is_header(cells: list[str]) -> bool:
     return (not numbers or is_counting) and not any(map(_is_list, cells))
 
 
-def _dimension_columns(table: Table) -> list[str]:
-    """The largest family of columns such as x0, x1, x2, in the order of their numbers."""
+def _family(table: Table) -> dict[int, str]:
+    """The largest family of columns such as x0, x1, x2, by number. A lone `mic1` is none."""
     families: dict[str, dict[int, str]] = defaultdict(dict)
-    for name, cell in zip(table.names, table.header or [], strict=True):
+    for name, cell in zip(table.names, table.header or [], strict=False):
         if match := re.fullmatch(r"(\D*)(\d{1,6})\]?", cell.lower()):
             families[match[1]][int(match[2])] = name
     family = max(families.values(), key=len, default={})
+    return family if len(family) > 1 or 0 in family else {}
+
+
+def _dimension_columns(table: Table) -> list[str]:
+    family = _family(table)
     if not family:
         raise InputError(
             f"{table.path} has no vectors among its columns {shown(', '.join(table.names))}: "
@@ -70,20 +84,26 @@ def _dimension_columns(table: Table) -> list[str]:
     return [family[number] for number in numbers]
 
 
+def _vector_columns(table: Table) -> tuple[list[str], bool]:
+    """The columns of a text table that hold the vectors, and whether that is one column of lists."""
+    rows = [cells for line, cells in table.sample if line > table.header_line and len(cells) == table.width]
+    cells = dict(zip(table.names, rows[0] if rows else [], strict=False))
+    lengths = {name: len(re.findall(_LIST_ITEM, cell)) for name, cell in cells.items() if _is_list(cell)}
+    lengths |= {name: 1 for name in table.find(_LIST_NAMES) if name not in lengths}
+    if max(lengths.values(), default=0) > len(_family(table)):
+        return [max(lengths, key=lengths.__getitem__)], True
+    if table.header is not None:
+        return _dimension_columns(table), False
+    if table.width < 2 or all(cell.lstrip("-").isdigit() for cell in cells.values()):
+        raise InputError(f"{table.path}: cannot tell ids from values; add a header such as id,x0,x1")
+    # Whole numbers before fractions are ids.
+    has_ids = any(not is_number(row[0]) for row in rows) or all(row[0].isdigit() for row in rows)
+    return table.names[has_ids:], False
+
+
 def _read_text(table: Table) -> tuple[pl.DataFrame, Rows]:
     """The other columns, and the vectors."""
-    rows = [cells for line, cells in table.sample if line > table.header_line and len(cells) == table.width]
-    lists = [name for name, cell in zip(table.names, rows[0] if rows else [], strict=False) if _is_list(cell)]
-    if names := table.find(_LIST_NAMES)[:1] or lists[-1:]:
-        is_list = True
-    elif table.header is not None:
-        names, is_list = _dimension_columns(table), False
-    else:
-        # A first column of whole numbers is taken for ids: 007 is no coordinate.
-        has_ids = any(not is_number(cells[0]) for cells in rows) or all(cells[0].isdigit() for cells in rows)
-        names, is_list = table.names[has_ids:], False
-        if not names:
-            raise InputError(f"{table.path} has one column and no vectors: check which file it is")
+    names, is_list = _vector_columns(table)
     others = []
 
     def batches() -> Iterator[np.ndarray]:
@@ -101,8 +121,8 @@ def _read_text(table: Table) -> tuple[pl.DataFrame, Rows]:
             values = to_numbers(items)
             if values.has_nulls():
                 at = first_true(values.is_null())
-                cause = "a value is missing" if items[at] is None else f"{shown(items[at])} is not a number"
-                raise table.fault(frame, at // dim if is_list else at % len(frame), f"{cause}; correct it")
+                cause = "a value is missing; fill it in" if items[at] is None else not_a_number(items[at])
+                raise table.fault(frame, at // dim if is_list else at % len(frame), cause)
             yield np.ascontiguousarray(
                 values.to_numpy().reshape(len(frame), -1, order="C" if is_list else "F")
             )

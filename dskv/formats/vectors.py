@@ -74,7 +74,13 @@ def write_embeddings(
             outputs.enter_context(open_output(ids_path(path), overwrite)).write(_lines(embeddings.ids))
             _write_npy(embeddings, stream)
         else:
+            _require_free({"ids", "vectors", "speakers"}, embeddings, path)
             _write_npz(embeddings, stream)
+
+
+def _require_free(names: set[str], embeddings: Embeddings, path: PathLike) -> None:
+    for name in names.intersection(embeddings.metadata.columns):
+        raise InputError(f"{path}: this format needs the name {name!r} itself; rename that metadata column")
 
 
 def _lines(texts: pl.Series) -> bytes:
@@ -127,8 +133,7 @@ def _frames(embeddings: Embeddings, separator: str | None, path: PathLike) -> It
     """Columns id, the metadata and the vector: one list in Parquet, `x0`, `x1` and so on in text."""
     labels = [embeddings.ids.rename("id"), *embeddings.metadata]
     dimensions = [f"x{place}" for place in range(embeddings.dim)]
-    for name in {"id", *(dimensions if separator else [])} & {*embeddings.metadata.columns}:
-        raise InputError(f"{path}: the table needs the column name {name!r}; rename that metadata")
+    _require_free({"id", *(dimensions if separator else [])}, embeddings, path)
     for column in labels:
         if column.dtype == pl.String:
             require_writable(column, separator, path)
