@@ -15,9 +15,9 @@ import polars as pl
 from numpy.lib.stride_tricks import sliding_window_view
 
 from dskv.data.arrays import Rows
-from dskv.data.ids import factorize
 from dskv.data.output import PathLike
 from dskv.errors import InputError
+from dskv.formats.codes import coded_text, numbered
 from dskv.formats.files import container, open_input, reading, shown
 from dskv.formats.kaldi import BINARY, MAX_TOKEN_BYTES, ObjectReader, binary_header
 from dskv.formats.spool import spool
@@ -140,7 +140,7 @@ def _index(path: PathLike, header: bytes, size: int) -> tuple[pl.Series, np.ndar
 
 def read_scp(path: PathLike) -> tuple[pl.Series, Rows]:
     entries = _entries(path)
-    names, files = factorize(entries["file"])
+    names, files = numbered([entries["file"]])
     paths = _locate(names, path)
     ids, offsets = entries["id"].rechunk(), entries["offset"].to_numpy()
 
@@ -173,12 +173,13 @@ def read_scp(path: PathLike) -> tuple[pl.Series, Rows]:
 
 def _entries(path: PathLike) -> pl.DataFrame:
     """Columns id, file and offset."""
-    parts = []
-    for first, block in blocks(path):
+    parts, coded = [], coded_text()
+    for first, block in blocks(path, 4 << 20):
         lines = split_lines(block.replace(b"\t", b" "), first)
         fields = pl.col("text").str.splitn(" ", 2).struct.rename_fields(["id", "target"])
         lines = lines.with_columns(fields.struct.unnest())
-        target = pl.col("target").str.strip_chars_start(" ")
+        lines = lines.with_columns(pl.col("target").str.strip_chars_start(" "))
+        target = pl.col("target")
         for faulty, cause in (
             (target.is_null(), "expected an id and then a place such as xvector.ark:12"),
             (target.str.ends_with("|"), "this is a shell command, which dskv never runs; write an ark first"),
@@ -189,7 +190,7 @@ def _entries(path: PathLike) -> pl.DataFrame:
         stem = target.str.strip_chars_end("0123456789")
         offset = target.str.strip_prefix(stem).cast(pl.Int64, strict=False)
         has_offset = stem.str.ends_with(":") & (offset < 1 << 55)
-        file = pl.when(has_offset).then(stem.str.strip_suffix(":")).otherwise(target)
+        file = pl.when(has_offset).then(stem.str.strip_suffix(":")).otherwise(target).cast(coded)
         entries = lines.lazy().select("id", file=file, offset=pl.when(has_offset).then(offset).otherwise(0))
         parts.append(entries.collect())
     if not sum(map(len, parts)):

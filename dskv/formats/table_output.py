@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 
 import polars as pl
 
@@ -10,7 +11,7 @@ from dskv.errors import InputError
 from dskv.formats.files import open_output, require_uncompressed, shown, staged
 from dskv.formats.text import SPACES
 
-_NOT_A_WORD = r'^$|[\s\x00\ufeff]|^#+$|^".+"$'
+_NOT_A_WORD = r'^$|[\s\x00\ufeff]|^#+$|^".+"$|^[,;|]|[,;|]$'
 _NOT_A_CELL = r"^$|^ | $|[\r\x00\ufeff]|(?m:^ *#+( |$))"
 # What a spreadsheet would run. An id that merely starts with a dash, as YouTube's do, is harmless.
 _FORMULA = r"^=|^[-+@].*[(|!]"
@@ -34,7 +35,9 @@ def write_frames(
 ) -> None:
     if separator is None:
         return _write_parquet(frames, path, overwrite)
-    with open_output(path, overwrite) as stream:
+    # One batch is compressed and written while the next is made.
+    with open_output(path, overwrite) as stream, ThreadPoolExecutor(1) as writer:
+        pending = writer.submit(stream.write, b"")
         for place, frame in enumerate(frames):
             # Given a compressing stream, polars would write to the file beneath it.
             buffer = io.BytesIO()
@@ -44,7 +47,9 @@ def write_frames(
                 include_header=header and place == 0,
                 quote_style="never" if separator == SPACES else "necessary",
             )
-            stream.write(buffer.getbuffer())
+            pending.result()
+            pending = writer.submit(stream.write, buffer.getbuffer())
+        pending.result()
 
 
 def _write_parquet(frames: Iterable[pl.DataFrame], path: PathLike, overwrite: bool) -> None:

@@ -11,7 +11,7 @@ from dskv.data.output import PathLike
 from dskv.errors import InputError
 from dskv.formats.files import open_input, shown
 
-BLOCK_BYTES = 16 << 20
+BLOCK_BYTES = 8 << 20
 MAX_LINE_BYTES = 64 << 20
 SPACES = " "
 WORD = r"[^ \t]+"

@@ -10,6 +10,7 @@ import polars as pl
 from dskv.data.output import PathLike
 from dskv.data.trials import ScoreList, TrialList
 from dskv.errors import InputError, require_choice
+from dskv.formats.codes import coded_text, numbered
 from dskv.formats.files import container, shown
 from dskv.formats.layouts import FORMATS, HDF5_IDS, LABELS, SUBMISSION, Reading, interpret
 from dskv.formats.tables import Table, first_true, is_number, open_table, typed
@@ -72,8 +73,7 @@ def _read(path: PathLike, scored: bool, format: str | None, columns: Mapping[str
 
 def _read_table(reading: Reading, scored: bool) -> ScoreList:
     table, roles, origin = reading.table, reading.roles, str(reading.table.path)
-    # Categories keep each distinct text once, however many batches it comes in.
-    coded: dict[str, pl.Categorical] = defaultdict(lambda: pl.Categorical(pl.Categories.random()))
+    coded: dict[str, pl.Categorical] = defaultdict(coded_text)
     scores, labels, id_parts, condition_parts = [], [], [], []
     for frame in table.batches():
         texts = _texts(table, frame, roles)
@@ -95,7 +95,7 @@ def _read_table(reading: Reading, scored: bool) -> ScoreList:
     values = np.concatenate(scores) if scored else np.empty(0)
     if not id_parts:
         return ScoreList(values, None, is_target, origin)
-    (models, rows), (segments, columns) = (_numbered([part[side] for part in id_parts]) for side in _SIDES)
+    (models, rows), (segments, columns) = (numbered([part[side] for part in id_parts]) for side in _SIDES)
     trials = TrialList(models, segments, rows, columns, is_target, origin=origin)
     if condition_parts[0].width:
         conditions = pl.concat(condition_parts).cast({pl.Categorical: pl.String})
@@ -115,17 +115,6 @@ def _texts(table: Table, frame: pl.DataFrame, roles: dict[str, str]) -> pl.DataF
             raise table.fault(frame, row, f"{shown(pairs[row])} is not two ids joined by *; correct it")
         texts |= zip(_SIDES, pairs.str.split_exact("*", 1).struct.unnest(), strict=True)
     return pl.DataFrame(texts)
-
-
-def _numbered(parts: list[pl.Series]) -> tuple[pl.Series, np.ndarray]:
-    """The distinct ids of categorical batches, in order of first appearance, and each entry's place."""
-    whole = pl.concat(parts)
-    distinct = whole.unique(maintain_order=True)
-    codes = distinct.to_physical().to_numpy()
-    places = np.empty(codes.max() + 1, np.int32)
-    places[codes] = np.arange(len(codes))
-    numbers = np.concatenate([places.take(part.to_physical().to_numpy()) for part in parts])
-    return distinct.cast(pl.String).rename("id"), numbers
 
 
 def _labels(table: Table, frame: pl.DataFrame, labels: pl.Series) -> np.ndarray:

@@ -69,7 +69,10 @@ def write_embeddings(
         elif ending == ".scp":
             ark = Path(path).absolute().with_suffix(".ark")
             offsets = _write_ark(embeddings, outputs.enter_context(open_output(ark, overwrite)), text)
-            stream.write(_lines(embeddings.ids + f" {ark}:" + pl.Series(offsets).cast(pl.String)))
+            for run in _runs(embeddings):
+                stream.write(
+                    _lines(embeddings.ids[run] + f" {ark}:" + pl.Series(offsets[run]).cast(pl.String))
+                )
         elif ending == ".npy":
             outputs.enter_context(open_output(ids_path(path), overwrite)).write(_lines(embeddings.ids))
             _write_npy(embeddings, stream)

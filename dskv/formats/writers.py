@@ -17,7 +17,7 @@ from dskv.formats.table_output import require_writable, write_frames
 from dskv.formats.text import SPACES
 from dskv.formats.trials import submission_order
 
-FRAME_ROWS = 1 << 19
+FRAME_ROWS = 1 << 17
 _BY_SUFFIX = {
     ".parquet": "parquet",
     ".csv": "csv",

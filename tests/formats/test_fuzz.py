@@ -61,6 +61,7 @@ SAMPLES = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:Reading `.npy`")
 @pytest.mark.parametrize("name", SAMPLES)
 def test_damage_is_read_or_refused(tmp_path, name):
     read, sample = SAMPLES[name]
