@@ -1,15 +1,16 @@
 """A set of vectors with ids and per-segment metadata."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 import polars as pl
 
-from dskv.data.arrays import Rows, SelectedRows, row_runs
+from dskv.data.arrays import Rows, SelectedRows
 from dskv.data.ids import factorize, locate, require_unique
 from dskv.data.store import Contents, Store, column_values
-from dskv.errors import InputError
+from dskv.errors import InputError, VectorFault
 
 MAX_DIM = 16_384
 # Squares of values in this range stay normal, finite float32 numbers when summed.
@@ -88,7 +89,8 @@ class Embeddings:
         return replace(self, metadata=pl.DataFrame(columns))
 
     def read(self, rows: slice) -> np.ndarray:
-        return read_checked(self.vectors, rows, self.ids[rows], self.origin)
+        with naming_faults(self.ids[rows], self.origin):
+            return checked(self.vectors[rows])
 
     def contents(self) -> Contents:
         """The layout of an embedding store and of its xarray form."""
@@ -113,22 +115,31 @@ def float_type(dtype: np.dtype) -> np.dtype:
     return np.dtype(np.float32 if np.can_cast(dtype, np.float32) else np.float64)
 
 
-def read_checked(vectors: Rows, rows: slice, ids: Sequence[str] | pl.Series, origin: str) -> np.ndarray:
-    """The rows as float32 or float64. `ids` names them if one is NaN, infinite or zero."""
-    values = np.ascontiguousarray(vectors[rows], float_type(vectors.dtype))
+def checked(vectors: np.ndarray) -> np.ndarray:
+    """The vectors as float32 or float64, unless one is NaN, infinite or zero."""
+    values = np.ascontiguousarray(vectors, float_type(vectors.dtype))
     with np.errstate(over="ignore", invalid="ignore"):
         norms = np.sqrt(np.einsum("ij,ij->i", values, values))
     usable = (norms >= SMALLEST_NORM) & (norms <= LARGEST_NORM)
     if not usable.all():
         row = int(np.argmin(usable))
         if not np.isfinite(values[row]).all():
-            fault = "holds NaN or infinity"
+            cause = "holds NaN or infinity"
         elif values[row].any():
-            fault = f"has a length outside {SMALLEST_NORM:g} to {LARGEST_NORM:g}"
+            cause = f"has a length outside {SMALLEST_NORM:g} to {LARGEST_NORM:g}"
         else:
-            fault = "is all zeros"
-        raise InputError(f"{origin}: the vector {ids[row]!r} {fault}; extract it again or leave it out")
+            cause = "is all zeros"
+        raise VectorFault(row, f"{cause}; extract it again or leave it out")
     return values
+
+
+@contextmanager
+def naming_faults(ids: pl.Series, origin: str) -> Iterator[None]:
+    """Turn a `VectorFault` into the error that the user sees."""
+    try:
+        yield
+    except VectorFault as fault:
+        raise InputError(f"{origin}: the vector {ids[fault.row]!r} {fault.cause}") from None
 
 
 @dataclass(frozen=True)
@@ -147,8 +158,3 @@ class CheckedVectors:
 
     def __getitem__(self, rows: slice) -> np.ndarray:
         return self.embeddings.read(rows)
-
-
-def batches(embeddings: Embeddings) -> list[slice]:
-    """Runs of rows small enough to stream."""
-    return list(row_runs(embeddings.vectors))

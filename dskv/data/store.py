@@ -2,12 +2,13 @@
 
 import json
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import polars as pl
@@ -19,6 +20,8 @@ from dskv.version import __version__
 
 FORMAT_VERSION = 1
 CHUNK_BYTES = 2 << 20
+# Set by the command, so that each store records what made it.
+command_line: ContextVar[str | None] = ContextVar("command_line", default=None)
 
 
 @dataclass
@@ -45,9 +48,13 @@ def as_column(name: str, values: np.ndarray) -> pl.Series:
     return pl.Series(name, values, nan_to_null=True)
 
 
+def names_store(path: PathLike) -> bool:
+    """Whether an output of this name should be a store."""
+    return str(path).rstrip("/").lower().endswith(".zarr")
+
+
 def is_store(path: PathLike) -> bool:
-    name = str(path).rstrip("/")
-    return "://" in name or name.lower().endswith(".zarr") or Path(name).is_dir()
+    return names_store(path) or "://" in str(path) or Path(path).is_dir()
 
 
 @dataclass(frozen=True)
@@ -74,6 +81,23 @@ class StoredArray:
         from dskv.data.zarr_arrays import open_array
 
         open_array(self.location, self.name, writable=True)[selection] = values
+
+
+class Readable(Protocol):
+    """Named arrays with attributes: a store, or a Dataset of the same layout."""
+
+    @property
+    def origin(self) -> str: ...
+
+    @property
+    def attrs(self) -> dict[str, Any]: ...
+
+    @property
+    def names(self) -> list[str]: ...
+
+    def load(self, name: str) -> np.ndarray: ...
+
+    def column(self, name: str) -> pl.Series: ...
 
 
 @dataclass(frozen=True)
@@ -161,9 +185,7 @@ class StoreWriter:
 
 
 @contextmanager
-def create_store(
-    path: PathLike, contents: Contents, made_by: Mapping[str, Any], overwrite: bool
-) -> Iterator[StoreWriter]:
+def create_store(path: PathLike, contents: Contents, overwrite: bool) -> Iterator[StoreWriter]:
     """Write `contents`, let the caller add arrays, and write the completion record last."""
     from dskv.data.zarr_arrays import write_attributes
 
@@ -177,15 +199,15 @@ def create_store(
         record = {
             "format_version": FORMAT_VERSION,
             "kind": contents.kind,
-            "made_by": {"dskv": __version__, "created": created, **made_by},
+            "made_by": {"dskv": __version__, "created": created, "command": command_line.get()},
             "attrs": contents.attrs,
             "arrays": writer.arrays,
         }
         write_attributes(writer.location, {"dskv": record, "dskv_checksum": _checksum(record)})
 
 
-def write_store(path: PathLike, contents: Contents, made_by: Mapping[str, Any], overwrite: bool) -> None:
-    with create_store(path, contents, made_by, overwrite):
+def write_store(path: PathLike, contents: Contents, overwrite: bool) -> None:
+    with create_store(path, contents, overwrite):
         pass
 
 

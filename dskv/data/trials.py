@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import polars as pl
 
-from dskv.data.ids import factorize, resolve
-from dskv.data.store import Contents, Store, column_values
+from dskv.data.ids import factorize, resolve, row_numbers
+from dskv.data.store import Contents, Readable, column_values
 from dskv.errors import InputError
 
 CONDITION_PREFIX = "condition_"
@@ -29,10 +29,6 @@ class TrialGrid:
         rows, columns = len(self.models), len(self.segments)
         return rows * (rows - 1) // 2 if self.triangle else rows * columns
 
-    @property
-    def has_key(self) -> bool:
-        return self.model_speakers is not None and self.segment_speakers is not None
-
     def speaker_codes(self) -> tuple[np.ndarray, np.ndarray]:
         """One number a speaker, for the models and for the segments."""
         if self.model_speakers is None or self.segment_speakers is None:
@@ -45,6 +41,17 @@ class TrialGrid:
                 )
         _, codes = factorize(pl.concat([self.model_speakers.rename(""), self.segment_speakers.rename("")]))
         return codes[: len(self.models)], codes[len(self.models) :]
+
+    def is_fully_labelled(self) -> bool:
+        return all(
+            side is not None and not side.has_nulls() for side in (self.model_speakers, self.segment_speakers)
+        )
+
+    def label(self, trials: "TrialList") -> "TrialList":
+        """A list of some of these trials, with the key that the speaker labels give."""
+        rows, columns = trials.indices_in(self.models, self.segments, "the models", "the tests")
+        model_speakers, segment_speakers = self.speaker_codes()
+        return replace(trials, is_target=model_speakers[rows] == segment_speakers[columns])
 
     def contents(self) -> Contents:
         variables = _id_variables(self.models, self.segments)
@@ -72,9 +79,18 @@ class TrialList:
     def __len__(self) -> int:
         return len(self.rows)
 
-    @property
-    def has_key(self) -> bool:
-        return self.is_target is not None
+    @classmethod
+    def anonymous(cls, count: int, is_target: np.ndarray | None, origin: str) -> "TrialList":
+        """The trials of a file that has no ids: one model against segments named by their places."""
+        places = np.arange(count, dtype=np.int32)
+        return cls(
+            pl.Series("id", ["-"]),
+            row_numbers(count),
+            np.zeros_like(places),
+            places,
+            is_target,
+            origin=origin,
+        )
 
     def describe(self, trial: int) -> str:
         model, segment = self.models[int(self.rows[trial])], self.segments[int(self.columns[trial])]
@@ -104,6 +120,8 @@ class TrialList:
     def count_repeats(self, scores: np.ndarray | None = None) -> int:
         """How many trials repeat an earlier one. Repeats whose labels or scores differ are an error."""
         codes = self.pair_codes()
+        if (codes[1:] > codes[:-1]).all():
+            return 0
         ascending = np.sort(codes)
         repeats = int(np.count_nonzero(ascending[1:] == ascending[:-1]))
         if repeats:
@@ -142,14 +160,14 @@ class ScoreList:
     origin: str = "the scores"
 
 
-def trials_from_store(store: Store) -> Trials:
+def trials_from_store(store: Readable) -> Trials:
     """The trial definition of a trial store or a score store."""
     models, segments = store.column("model").rename("id"), store.column("segment").rename("id")
-    if store.attrs["layout"] != "list":
+    if store.attrs.get("layout", "list") != "list":
         speakers = [f"{side}_speaker" for side in ("model", "segment")]
         labels = [store.column(name) if name in store.names else None for name in speakers]
         return TrialGrid(models, segments, store.attrs["layout"] == "triangle", *labels)
-    names = store.attrs["conditions"]
+    names = store.attrs.get("conditions", [])
     return TrialList(
         models,
         segments,

@@ -1,0 +1,1 @@
+"""The public `Backend`, `Scores` and `Result`, and the functions that turn paths and arrays into them."""

@@ -1,0 +1,185 @@
+"""A trained back end."""
+
+import logging
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from dskv.api.inputs import as_embeddings, as_enrolment, as_trials
+from dskv.api.scores import Scores
+from dskv.data.output import PathLike
+from dskv.errors import InputError
+from dskv.scoring.enrolling import Groups
+from dskv.scoring.model_store import load_model, save_model
+from dskv.scoring.plda import Plda
+from dskv.scoring.preparing import Entries, transformed
+from dskv.scoring.snns import Snns
+from dskv.scoring.sources import Comparison
+from dskv.scoring.system import System
+from dskv.training.fitting import fit_system, with_cohort
+from dskv.training.steps import Step
+
+logger = logging.getLogger("dskv")
+
+
+class Backend:
+    """Transforms, a scorer, an enrolment rule and a normalisation. `Backend()` is plain cosine scoring."""
+
+    def __init__(self, system: System | None = None) -> None:
+        self.system = system or System()
+
+    def __repr__(self) -> str:
+        return f"<dskv.Backend: {self.system}>"
+
+    @property
+    def history(self) -> dict[str, Any]:
+        """The record of its training."""
+        return self.system.history
+
+    def score(self, enroll: Any, test: Any = None, *, enroll_map: Any = None, trials: Any = None) -> Scores:
+        """Every model against every test or, given one set and no map, each unordered pair once.
+
+        `enroll_map` makes models of several vectors. `trials` limits the scores to a list.
+        """
+        enrolled = as_embeddings(enroll, "the enrolment vectors")
+        tests = (
+            None if test is None else enrolled if test is enroll else as_embeddings(test, "the test vectors")
+        )
+        models = enrolled if enroll_map is None else Groups.of(enrolled, as_enrolment(enroll_map))
+        if enroll_map is not None and test is None and trials is None:
+            logger.warning("the enrolment vectors are among the tests; name the tests, or pass --trials")
+        return Scores(Comparison(self.system, models, tests), None if trials is None else as_trials(trials))
+
+    def sweep(
+        self, enroll: Any, test: Any = None, *, neighbors: Sequence[int], **options: Any
+    ) -> dict[int, Scores]:
+        """SNNS scores for several numbers of neighbours, from one pass over the similarities."""
+        scorer, sizes = self._scorer(Snns, "--neighbors"), tuple(map(int, neighbors))
+        systems = {
+            size: replace(self.system, scorer=replace(scorer, neighbors=size, sweep=sizes)) for size in sizes
+        }
+        return {size: Backend(system).score(enroll, test, **options) for size, system in systems.items()}
+
+    def transform(self, embeddings: Any) -> np.ndarray:
+        """The vectors as they leave the transform chain."""
+        vectors = as_embeddings(embeddings, "the vectors")
+        self.system.require_dim(vectors)
+        return transformed(Entries.of(self.system, vectors)).vectors
+
+    def with_norm(
+        self, norm: str, cohort: Any, *, top: int | None = None, cohort_means: bool = False
+    ) -> "Backend":
+        """The same back end with score normalisation: z, t, zt, s, as or as-cross.
+
+        `top` (default 300) is for the last two. `cohort_means` makes the cohort of its speakers' means.
+        """
+        return Backend(with_cohort(self.system, norm, as_embeddings(cohort, "the cohort"), top, cohort_means))
+
+    def with_options(
+        self,
+        *,
+        enroll_rule: str | None = None,
+        ignore_counts: bool | None = None,
+        plda_norm: str | None = None,
+        neighbors: int | None = None,
+    ) -> "Backend":
+        """The same back end, with settings that need no training changed."""
+        changes: dict[str, Any] = {"enroll_rule": enroll_rule, "ignore_counts": ignore_counts}
+        if plda_norm is not None:
+            changes["scorer"] = replace(self._scorer(Plda, "--plda-norm"), length_norm=plda_norm)
+        if neighbors is not None:
+            changes["scorer"] = replace(self._scorer(Snns, "--neighbors"), neighbors=neighbors)
+        return Backend(
+            replace(self.system, **{name: value for name, value in changes.items() if value is not None})
+        )
+
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        save_model(self.system, path, overwrite)
+
+    def export_kaldi(
+        self,
+        mean: PathLike,
+        transform: PathLike,
+        plda: PathLike,
+        *,
+        text: bool = False,
+        overwrite: bool = False,
+    ) -> str:
+        """Write Kaldi's three model files, and return the Kaldi commands that give this back end's scores."""
+        from dskv.formats.backends import kaldi_commands, kaldi_files
+        from dskv.formats.files import staged
+
+        paths, files = {"mean": mean, "transform": transform, "plda": plda}, kaldi_files(self.system, text)
+        with ExitStack() as stack:
+            for name, path in paths.items():
+                stack.enter_context(staged(path, overwrite)).write_bytes(files[name])
+        return kaldi_commands(self.system, mean, transform, plda)
+
+    def _scorer(self, kind: Any, option: str) -> Any:
+        if not isinstance(self.system.scorer, kind):
+            raise InputError(f"{option} is for {kind.kind} models, but the scorer is {self.system.scorer}")
+        return self.system.scorer
+
+
+def train(
+    embeddings: Any,
+    steps: str | Sequence[str | Step] | None = None,
+    scorer: str = "cosine",
+    *,
+    neighbors: int | None = None,
+    measure: str | None = None,
+    rank: int | None = None,
+    iterations: int | None = None,
+    kaldi_conventions: bool = False,
+) -> Backend:
+    """Fit transforms and a scorer: cosine, euclidean, snns or plda.
+
+    `steps` are center, whiten[:dims], lda:dims, wccn and length-norm, in any order. SNNS takes `neighbors`
+    and a `measure` (cosine or euclidean); its background is the training set. PLDA takes a speaker `rank`,
+    the number of `iterations`, and `kaldi_conventions`.
+
+    >>> import dskv
+    >>> backend = dskv.train(dskv.simulate(200, 8, 20), "center,length-norm", "plda")
+    >>> backend.score(dskv.simulate(50, 4, 20, seed=1)).evaluate().n_target
+    300
+    """
+    data = as_embeddings(embeddings, "the training vectors")
+    return Backend(fit_system(data, steps, scorer, neighbors, measure, rank, iterations, kaldi_conventions))
+
+
+def load(path: PathLike) -> Any:
+    """Open a saved model."""
+    model = load_model(path)
+    return Backend(model) if isinstance(model, System) else model
+
+
+def import_kaldi(
+    mean: PathLike | None = None,
+    transform: PathLike | None = None,
+    plda: PathLike | None = None,
+    *,
+    plda_norm: str = "kaldi",
+    length_norm: bool = True,
+) -> Backend:
+    """A back end that scores as Kaldi's recipes do. `mean="none"` is for vectors already centred."""
+    from dskv.formats.backends import read_kaldi
+
+    return Backend(read_kaldi(mean, transform, plda, plda_norm, length_norm))
+
+
+def import_wespeaker(plda: PathLike, mean: PathLike | None = None) -> Backend:
+    """A back end from WeSpeaker's PLDA file. `mean` is a `.vec` file, in-domain embeddings, or "none"."""
+    from dskv.formats.backends import NO_MEAN, read_wespeaker
+    from dskv.formats.kaldi import read_vector
+    from dskv.training.statistics import gather_statistics
+
+    if mean is None or mean == NO_MEAN:
+        return Backend(read_wespeaker(plda, None if mean is None else np.zeros(1)))
+    if str(mean).endswith(".vec"):
+        return Backend(read_wespeaker(plda, read_vector(mean)))
+    return Backend(
+        read_wespeaker(plda, gather_statistics(as_embeddings(mean, "--mean"), (), scatter=False).mean)
+    )

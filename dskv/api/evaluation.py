@@ -1,0 +1,34 @@
+"""Metrics of scores that the caller already has."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from dskv.api.inputs import is_path
+from dskv.api.scores import Scores, keyed_arrays, read_scores
+from dskv.errors import InputError
+from dskv.metrics.costs import Cost, choose_cost
+from dskv.metrics.result import FALSE_ALARM_RATES, Result, measure
+
+
+def evaluate(
+    scores: Any,
+    key: Any = None,
+    *,
+    cost: str | Cost | None = None,
+    p_target: float | Sequence[float] | None = None,
+    c_miss: float | None = None,
+    c_fa: float | None = None,
+    fa_rates: Sequence[float] = FALSE_ALARM_RATES,
+) -> Result:
+    """Exact metrics of NumPy, Dask or xarray values and labels of one shape, or of a score file and a key.
+
+    >>> round(evaluate([3, 6, 8, 9, 0, 1, 2, 4, 5, 7, 7.5], [1] * 4 + [0] * 7).eer * 7, 9)
+    2.0
+    """
+    chosen = choose_cost(cost, p_target, c_miss, c_fa)
+    scores = read_scores(scores) if is_path(scores) else scores
+    if isinstance(scores, Scores):
+        return scores.evaluate(key, cost=chosen, fa_rates=fa_rates)
+    if key is None:
+        raise InputError("an array of scores needs an array that says which of them are targets")
+    return measure(keyed_arrays(scores, key), chosen, fa_rates=fa_rates)

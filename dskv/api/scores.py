@@ -1,0 +1,220 @@
+"""Scores, whether they come from a back end, a store or a text file."""
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from dskv.api.datasets import as_rows
+from dskv.api.inputs import as_trials, is_path, is_xarray
+from dskv.data.arrays import spans
+from dskv.data.output import PathLike, check_output
+from dskv.data.store import column_values, create_store, is_store, names_store, open_store
+from dskv.data.trials import ScoreList, TrialGrid, TrialList, Trials
+from dskv.engine import outputs
+from dskv.errors import InputError
+from dskv.metrics.costs import Cost, choose_cost
+from dskv.metrics.result import FALSE_ALARM_RATES, Result, measure
+from dskv.metrics.streams import KeyedArrays, KeyedMatrix, KeyedScores, SpeakerKey
+from dskv.scoring.sources import About, ListedSource, Source, stored_source
+
+if TYPE_CHECKING:
+    import xarray
+
+    from dskv.api.search import Matches
+
+logger = logging.getLogger("dskv")
+
+
+class Scores:
+    """A score for each of a set of trials. Those of a back end are computed only when they are used."""
+
+    def __init__(self, source: Source, trials: Trials | None = None) -> None:
+        self.source, self.trials = source, source.trials if trials is None else trials
+        if not len(self.trials):
+            raise InputError(f"{source.about.origin} has one vector, so there is no pair to score")
+        self._values: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return len(self.trials)
+
+    def __repr__(self) -> str:
+        trials = self.trials
+        shape = f"{len(trials.models):,} models x {len(trials.segments):,} segments"
+        if isinstance(trials, TrialList):
+            shape = f"listed among {shape}"
+        elif trials.triangle:
+            shape = f"all pairs of {len(trials.models):,} segments"
+        return f"<dskv.Scores: {len(self):,} trials, {shape}>"
+
+    def select(self, trials: Any) -> "Scores":
+        """The scores of a list of trials, found by id. A trial without a score is an error."""
+        return Scores(self.source, as_trials(trials))
+
+    def evaluate(
+        self,
+        key: Any = None,
+        *,
+        cost: str | Cost | None = None,
+        p_target: float | Sequence[float] | None = None,
+        c_miss: float | None = None,
+        c_fa: float | None = None,
+        fa_rates: Sequence[float] = FALSE_ALARM_RATES,
+    ) -> Result:
+        """Exact metrics.
+
+        `key` is a key file, a Dataset of trials, or labels in the shape of `to_numpy()`. Without one, the
+        labels are the trial list's own, or else come from the speakers.
+        """
+        chosen = choose_cost(cost, p_target, c_miss, c_fa)
+        scores, keyed = self, None
+        if key is not None and (is_path(key) or isinstance(key, TrialList) or hasattr(key, "data_vars")):
+            scores = self.select(key)
+            if isinstance(self.trials, TrialList) and len(scores) < len(self):
+                logger.info("the key has %s of the %s scored trials", f"{len(scores):,}", f"{len(self):,}")
+        elif key is not None:
+            keyed = keyed_arrays(self.to_numpy(), key)
+        repeats = scores.trials.count_repeats() if isinstance(scores.trials, TrialList) else 0
+        about = self.source.about
+        result = measure(keyed or scores.keyed(), chosen, about.is_llr is not False, fa_rates)
+        return replace(result, n_repeated=repeats, system=about.system)
+
+    def keyed(self) -> KeyedScores:
+        trials = self.trials
+        if isinstance(trials, TrialGrid):
+            key = SpeakerKey(*trials.speaker_codes(), trials.triangle)
+            return KeyedMatrix(self.source.matrix(), key)
+        is_target = self.labels()
+        return KeyedArrays(self.to_numpy(), is_target, trials.origin)
+
+    def labels(self) -> np.ndarray:
+        """Whether each listed trial is a target, by the list's own labels or else by the speakers."""
+        trials, known = self.trials, self.source.trials
+        assert isinstance(trials, TrialList)
+        if trials.is_target is None and isinstance(known, TrialGrid) and known.segment_speakers is not None:
+            trials = known.label(trials)
+        if trials.is_target is None:
+            raise InputError(f"{trials.origin} has no target and non-target labels: pass a key, or --utt2spk")
+        return trials.is_target
+
+    def to_numpy(self) -> np.ndarray:
+        """In memory: one score for each listed trial, or models by segments with NaN where no trial is."""
+        if isinstance(self.trials, TrialGrid):
+            return outputs.dense_matrix(self.source.matrix(), self.trials.triangle, np.float32)
+        if self._values is None:
+            self._values = self.source.at(self.trials).view()
+            self._values.flags.writeable = False
+        return self._values
+
+    def to_xarray(self) -> "xarray.DataArray":
+        """A Dask-backed `score(model, segment)`, or `score(trial)` for a list."""
+        import dask.array
+        import xarray
+
+        trials = self.trials
+        models, segments = column_values(trials.models), column_values(trials.segments)
+        if isinstance(trials, TrialGrid):
+            values = outputs.lazy_matrix(self.source.matrix(), trials.triangle, np.float32)
+            return xarray.DataArray(values, {"model": models, "segment": segments}, name="score")
+        coords = {"model": ("trial", models[trials.rows]), "segment": ("trial", segments[trials.columns])}
+        if trials.is_target is not None:
+            coords["is_target"] = ("trial", trials.is_target)
+        return xarray.DataArray(dask.array.from_array(self.to_numpy(), name=False), coords, "trial", "score")
+
+    def top_k(self, k: int = 1) -> "Matches":
+        """Each test's `k` best models."""
+        from dskv.api.search import search
+
+        return search(self, k)
+
+    def save(self, path: PathLike, *, format: str | None = None, overwrite: bool = False) -> None:
+        """A `.zarr` store, a `.parquet`, `.csv`, `.tsv` or `.h5` file, or else Kaldi-style text."""
+        from dskv.formats.writers import write_scores
+
+        check_output(path, overwrite)
+        if format is not None or not names_store(path):
+            return write_scores(self._batches(), path, format=format, overwrite=overwrite)
+        trials, about = self.labelled_trials(), self.source.about
+        contents = trials.contents()
+        contents.kind = "scores"
+        contents.attrs |= {"is_llr": about.is_llr, "is_symmetric": about.is_symmetric, "system": about.system}
+        if isinstance(trials, TrialList):
+            contents.variables["score"] = (("trial",), self.to_numpy())
+        with create_store(path, contents, overwrite) as store:
+            if isinstance(trials, TrialGrid):
+                matrix = self.source.matrix()
+                chunks = outputs.chunk_shape(matrix.shape)
+                array = store.create("score", ("model", "segment"), matrix.shape, np.float32, chunks)
+                outputs.store_matrix(matrix, array, trials.triangle)
+
+    def labelled_trials(self) -> Trials:
+        """The trials, with a key from the speakers if they have none and every speaker is known."""
+        trials, known = self.trials, self.source.trials
+        if isinstance(trials, TrialList) and isinstance(known, TrialGrid) and known.is_fully_labelled():
+            return replace(trials, is_target=self.labels())
+        return trials
+
+    def _batches(self) -> Iterator[ScoreList]:
+        trials = self.labelled_trials()
+        if isinstance(trials, TrialList):
+            values = self.to_numpy()
+            for part in spans(len(trials), outputs.BAND_TRIALS):
+                batch = trials.take(part)
+                yield ScoreList(values[part], batch, batch.is_target)
+            return
+        speakers = trials.speaker_codes() if trials.is_fully_labelled() else None
+        for band, scores in outputs.row_bands(self.source.matrix(), trials.triangle):
+            rows, columns = (index.ravel() for index in np.indices(scores.shape, np.int32))
+            rows += band.start
+            values = scores.ravel()
+            if trials.triangle:
+                above = np.flatnonzero(rows < columns)
+                rows, columns, values = rows[above], columns[above], values[above]
+            if len(values):
+                is_target = None if speakers is None else speakers[0][rows] == speakers[1][columns]
+                yield ScoreList(
+                    values, TrialList(trials.models, trials.segments, rows, columns, is_target), is_target
+                )
+
+
+def keyed_arrays(scores: Any, is_target: Any) -> KeyedArrays:
+    if is_xarray(scores) and is_xarray(is_target):
+        import xarray
+
+        try:
+            scores, is_target = xarray.align(scores, is_target.transpose(*scores.dims), join="exact")
+        except ValueError as error:
+            raise InputError(f"the scores and the labels do not line up: {error}") from None
+    values, labels = (as_rows(array.data if is_xarray(array) else array) for array in (scores, is_target))
+    if values.shape != labels.shape or not values.shape:
+        raise InputError(f"scores of shape {values.shape} do not go with labels of shape {labels.shape}")
+    if values.dtype.kind not in "fiu":
+        raise InputError(f"scores must be real numbers, not {values.dtype}")
+    if isinstance(values, np.ndarray) and isinstance(labels, np.ndarray):
+        values, labels = values.ravel(), labels.ravel()
+    return KeyedArrays(values, labels)
+
+
+def read_scores(
+    path: PathLike, *, trials: Any = None, format: str | None = None, columns: Mapping[str, str] | None = None
+) -> Scores:
+    """Open a score store or read a score file.
+
+    `format` and `columns` settle a layout that can be read two ways. `trials` names the trials of an
+    i-vector challenge submission, which has no ids.
+    """
+    if is_store(path):
+        return Scores(stored_source(open_store(path, "scores")))
+    from dskv.formats import layouts
+    from dskv.formats import trials as files
+
+    if format == layouts.SUBMISSION and trials is not None:
+        table = files.read_submission(path, as_trials(trials))
+    else:
+        table = files.read_scores(path, format=format, columns=columns)
+    listed = table.trials or TrialList.anonymous(len(table.values), table.is_target, str(path))
+    if table.trials is not None:
+        listed.count_repeats(table.values)
+    return Scores(ListedSource(table.values, listed, About(str(path))))

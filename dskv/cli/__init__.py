@@ -1,0 +1,77 @@
+"""The `dskv` command: arguments to library calls. Nothing heavy is imported until a command runs."""
+
+import importlib
+import logging
+import os
+import shlex
+import signal
+import sys
+from argparse import Namespace
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from dskv.cli.arguments import build_parser
+from dskv.errors import InputError
+
+BAD_INPUT, FAILED, INTERRUPTED = 2, 1, 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    arguments = build_parser().parse_args(words)
+    try:
+        with _messages(arguments.quiet), _terminate_as_interrupt():
+            _run(arguments, words)
+    except InputError as error:
+        return _fail(f"error: {error}", BAD_INPUT)
+    except KeyboardInterrupt:
+        return _fail("interrupted; unfinished output was removed", INTERRUPTED)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return FAILED
+    except (OSError, MemoryError) as error:
+        return _fail(f"error: {error or 'out of memory'}", FAILED)
+    return 0
+
+
+def _run(arguments: Namespace, words: list[str]) -> None:
+    from dskv.data.output import check_output
+    from dskv.data.store import command_line
+    from dskv.engine.cluster import cluster
+
+    command_line.set(shlex.join(["dskv", *words]))
+    for name in arguments.outputs:
+        if (path := getattr(arguments, name)) is not None:
+            check_output(path, arguments.overwrite)
+    module, function = arguments.run.split(":")
+    command = getattr(importlib.import_module(f"dskv.cli.{module}"), function)
+    options = {name: getattr(arguments, name, None) for name in ("workers", "threads", "work_dir")}
+    with cluster(getattr(arguments, "cluster", None), progress=not arguments.quiet, **options):
+        command(arguments)
+
+
+def _fail(message: str, status: int) -> int:
+    print(f"dskv: {message}", file=sys.stderr)
+    return status
+
+
+@contextmanager
+def _messages(quiet: bool) -> Iterator[None]:
+    logger, handler = logging.getLogger("dskv"), logging.StreamHandler(sys.stderr)
+    handler.setFormatter(logging.Formatter("dskv: %(message)s"))
+    logger.setLevel(logging.WARNING if quiet else logging.INFO)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+
+
+@contextmanager
+def _terminate_as_interrupt() -> Iterator[None]:
+    """A batch system's SIGTERM tidies up as Ctrl-C does."""
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)

@@ -1,0 +1,93 @@
+"""Commands that score embeddings."""
+
+import logging
+import sys
+from argparse import Namespace
+from typing import Any
+
+from dskv.api.inputs import Labels, as_embeddings, as_enrolment, as_trials
+from dskv.api.scores import Scores
+from dskv.cli.measuring import metric_options, print_comparison, print_json, show_result
+from dskv.cli.training import chosen_backend
+from dskv.data.enrolment import Enrolment
+from dskv.errors import InputError
+from dskv.formats.writers import check_format
+
+logger = logging.getLogger("dskv")
+
+
+def score(arguments: Namespace) -> None:
+    check_format(arguments.output, arguments.output_format)
+    scores = _only(chosen_scores(arguments))
+    scores.save(arguments.output, format=arguments.output_format, overwrite=arguments.overwrite)
+    logger.info("wrote %s scores to %s", f"{len(scores):,}", arguments.output)
+
+
+def evaluate(arguments: Namespace) -> None:
+    options, sweep = metric_options(arguments), chosen_scores(arguments)
+    if len(sweep) == 1 or arguments.det:
+        return show_result(_only(sweep).evaluate(**options), arguments)
+    results = {size: sweep.pop(size).evaluate(**options) for size in list(sweep)}
+    if arguments.json:
+        return print_json(
+            {"sweep": [{"neighbors": size, **result.to_dict()} for size, result in results.items()]}
+        )
+    print_comparison("Neighbours", results)
+
+
+def search(arguments: Namespace) -> None:
+    matches = _only(chosen_scores(arguments)).top_k(arguments.top_k)
+    if arguments.output:
+        matches.save(arguments.output, overwrite=arguments.overwrite)
+    if arguments.json:
+        listed = {} if arguments.output else {"matches": matches.to_polars().to_dicts()}
+        return print_json(
+            {"k": arguments.top_k, "n_tests": len(matches.segments), **(matches.rates or {}), **listed}
+        )
+    if not arguments.output:
+        sys.stdout.write(matches.to_polars().write_csv(separator="\t"))
+    if matches.rates:
+        print(_rates_text(matches.rates), file=sys.stdout if arguments.output else sys.stderr)
+
+
+def _rates_text(rates: dict[str, Any]) -> str:
+    lines = [f"{rates['n_enrolled']:,} tests of enrolled speakers, {rates['n_unenrolled']:,} of others"]
+    accuracy = dict(enumerate(rates["top_k_accuracy"] or [], 1))
+    figures = {f"Top-{k} accuracy": value for k, value in accuracy.items() if k in (1, 5, 10, len(accuracy))}
+    if rates["detection_eer"] is not None:
+        figures["Open-set detection EER"] = rates["detection_eer"]
+        figures["Open-set identification EER"] = rates["identification_eer"]
+        for rate, p_miss in rates["miss_at_false_positive"].items():
+            figures[f"Missed or misnamed at {100 * float(rate):g}% FP"] = p_miss
+    return "\n".join(lines + [f"{name:<30}{value:9.3%}" for name, value in figures.items()])
+
+
+def chosen_scores(arguments: Namespace) -> dict[Any, Scores]:
+    """The scores that the arguments describe: one set, or one for each size of a sweep."""
+    labels = Labels(arguments.utt2spk, arguments.metadata)
+    first = as_embeddings(arguments.enroll, "enroll")
+    enroll, test = labels.apply(first, arguments.where, arguments.enroll_where), None
+    if arguments.enroll_where or arguments.test_where or arguments.test not in (None, arguments.enroll):
+        second = (
+            first if arguments.test in (None, arguments.enroll) else as_embeddings(arguments.test, "test")
+        )
+        test = labels.apply(second, arguments.where, arguments.test_where)
+    elif arguments.test is not None:
+        test = enroll
+    enroll_map = arguments.enroll_map and as_enrolment(arguments.enroll_map)
+    if arguments.enroll_speakers:
+        enroll_map = Enrolment(enroll.speakers("--enroll-speakers"), enroll.ids)
+    trials = arguments.trials and as_trials(arguments.trials, arguments.format, arguments.columns)
+
+    backend = chosen_backend(arguments, labels, arguments.train_where)
+    if arguments.neighbors and len(arguments.neighbors) > 1:
+        return backend.sweep(
+            enroll, test, neighbors=arguments.neighbors, enroll_map=enroll_map, trials=trials
+        )
+    return {None: backend.score(enroll, test, enroll_map=enroll_map, trials=trials)}
+
+
+def _only(sweep: dict[Any, Scores]) -> Scores:
+    if len(sweep) > 1:
+        raise InputError("several --neighbors can only be compared, by dskv evaluate without --det; give one")
+    return next(iter(sweep.values()))

@@ -1,0 +1,49 @@
+"""Scoring a list of trials: each task takes the trials that fall in its rectangle of blocks."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from dskv.data.arrays import Rows
+from dskv.engine import graph
+from dskv.engine.graph import Call
+from dskv.engine.tiles import Block, Kernel, Matrix, block_spans, group_by, scores_at, task_rectangles, unsort
+
+
+def listed_scores(matrix: Matrix, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """The matrix's entry at each (row, column), in the order given."""
+    row_spans, column_spans = map(block_spans, matrix.shape)
+    height, width = row_spans[0].stop, column_spans[0].stop
+    cells = rows // height * len(column_spans) + columns // width
+    order, groups = group_by(cells, len(row_spans) * len(column_spans))
+    places = graph.share(rows[order]), graph.share(columns[order])
+
+    calls, parts = [], []
+    for row_blocks, column_blocks in task_rectangles(matrix.shape):
+        work = tuple(
+            (row - row_blocks.start, column - column_blocks.start, row * height, column * width, group)
+            for row in range(row_blocks.start, row_blocks.stop)
+            for column in range(column_blocks.start, column_blocks.stop)
+            if (group := groups[row * len(column_spans) + column]).stop > group.start
+        )
+        if work:
+            blocks = matrix.rows.blocks[row_blocks], matrix.columns.blocks[column_blocks]
+            calls.append(Call(_score_cells, matrix.kernel, *blocks, *places, work))
+            parts += [order[cell[-1]] for cell in work]
+    return unsort(np.concatenate(graph.compute(calls, "score trials")), np.concatenate(parts))
+
+
+def _score_cells(
+    kernel: Kernel,
+    row_blocks: Sequence[Block],
+    column_blocks: Sequence[Block],
+    rows: Rows,
+    columns: Rows,
+    work: tuple[tuple[int, int, int, int, slice], ...],
+) -> np.ndarray:
+    scores = []
+    for row, column, first_row, first_column, group in work:
+        graph.checkpoint()
+        indices = rows[group] - first_row, columns[group] - first_column
+        scores.append(scores_at(kernel, row_blocks[row], column_blocks[column], *indices))
+    return np.concatenate(scores)

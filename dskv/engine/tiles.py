@@ -1,0 +1,212 @@
+"""One pass over the tiles of a (rows x columns) matrix that is never held whole.
+
+Each side is cut into blocks. A task takes a rectangle of blocks and hands its tiles, one by one, to a
+consumer. All three sizes depend on the matrix's shape alone, never on the cluster.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from dskv.data.arrays import spans
+from dskv.engine import graph
+from dskv.engine.graph import Call, Held
+
+SMALLEST_BLOCK, LARGEST_BLOCK, BLOCKS_A_SIDE = 256, 32_768, 64
+TILE_SHAPE = (512, 2048)
+TASK_TRIALS = 1 << 28
+# Smaller matrices are still cut into about this many tasks, of no fewer than so many trials.
+FEWEST_TASKS, SMALLEST_TASK = 24, 1 << 19
+
+
+class Block(Protocol):
+    """Consecutive entries of one side, in the form that the kernel wants."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, part: slice, /) -> Any: ...
+
+
+class Kernel(Protocol):
+    """Scores of row blocks against column blocks. The two shapes must agree bit for bit."""
+
+    @property
+    def pair_cost(self) -> float:
+        """How many entries of a dense tile take as long as one listed pair."""
+
+    def dense(self, rows: Any, columns: Any) -> np.ndarray: ...
+
+    def pairs(
+        self, rows: Any, columns: Any, row_index: np.ndarray, column_index: np.ndarray
+    ) -> np.ndarray: ...
+
+
+def block_spans(length: int) -> list[slice]:
+    """The blocks of a side. Their size is a power of two, so tiles and store chunks line up with them."""
+    size = 1 << (-(-length // BLOCKS_A_SIDE) - 1).bit_length()
+    return spans(length, min(max(size, SMALLEST_BLOCK), LARGEST_BLOCK))
+
+
+@dataclass(frozen=True)
+class Side:
+    """`blocks[i]` holds the entries `block_spans(length)[i]`."""
+
+    blocks: list[Held]
+    length: int
+
+
+@dataclass(frozen=True)
+class Matrix:
+    kernel: Held
+    rows: Side
+    columns: Side
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.rows.length, self.columns.length
+
+
+@dataclass(frozen=True)
+class Tile:
+    """Part of the matrix. Nothing is computed until a consumer asks."""
+
+    kernel: Kernel
+    row_block: Any
+    column_block: Any
+    rows: slice
+    columns: slice
+    triangle: bool
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.rows.stop - self.rows.start, self.columns.stop - self.columns.start
+
+    def outside(self) -> np.ndarray | None:
+        """Which entries are not trials, or None when all of them are."""
+        if not self.triangle or self.rows.stop <= self.columns.start:
+            return None
+        return np.tri(*self.shape, self.rows.start - self.columns.start, dtype=bool)
+
+    def dense(self, fill: float = np.nan) -> np.ndarray:
+        """A fresh array of the scores, with `fill` where there is no trial."""
+        scores = self.kernel.dense(self.row_block, self.column_block)
+        if (outside := self.outside()) is not None:
+            np.copyto(scores, fill, where=outside)
+        return scores
+
+    def at(self, row_index: np.ndarray, column_index: np.ndarray) -> np.ndarray:
+        return scores_at(self.kernel, self.row_block, self.column_block, row_index, column_index)
+
+
+class Consumer(Protocol):
+    """What is kept of the tiles."""
+
+    def map(self, tiles: Iterator[Tile]) -> Any:
+        """One task's tiles to a small result."""
+
+    @property
+    def merge(self) -> Callable[[list[Any]], Any]:
+        """Several results to one. A plain function, because it travels in the graph."""
+
+
+def run_pass(
+    matrix: Matrix,
+    consumer: Consumer,
+    label: str,
+    triangle: bool = False,
+    tile_shape: tuple[int, int] = TILE_SHAPE,
+) -> Any:
+    """Give the consumer every tile or, with `triangle`, every tile that reaches above the diagonal."""
+    held = graph.hold(consumer)
+    row_spans, column_spans = map(block_spans, matrix.shape)
+    calls = [
+        Call(
+            _consume,
+            held,
+            matrix.kernel,
+            matrix.rows.blocks[rows],
+            matrix.columns.blocks[columns],
+            (tuple(row_spans[rows]), tuple(column_spans[columns]), triangle, tile_shape),
+        )
+        for rows, columns in task_rectangles(matrix.shape)
+        if not triangle or row_spans[rows][0].start < column_spans[columns][-1].stop - 1
+    ]
+    return graph.reduce(calls, consumer.merge, label)
+
+
+def task_rectangles(shape: tuple[int, int]) -> list[tuple[slice, slice]]:
+    """The blocks of each task. Near-square rectangles need the fewest vectors for their trials."""
+    row_spans, column_spans = map(block_spans, shape)
+    wanted = min(TASK_TRIALS, max(SMALLEST_TASK, shape[0] * shape[1] // FEWEST_TASKS))
+    tall = wide = 1
+    while True:
+        height, width = row_spans[:tall][-1].stop, column_spans[:wide][-1].stop
+        if 2 * height * width > wanted or (height, width) == shape:
+            break
+        if width == shape[1] or (height < width and height < shape[0]):
+            tall *= 2
+        else:
+            wide *= 2
+    return [(rows, cols) for rows in spans(len(row_spans), tall) for cols in spans(len(column_spans), wide)]
+
+
+def scores_at(
+    kernel: Kernel, rows: Block, columns: Block, row_index: np.ndarray, column_index: np.ndarray
+) -> np.ndarray:
+    """Listed scores, by whichever shape of the kernel is quicker at their density."""
+    if len(row_index) * kernel.pair_cost < len(rows) * len(columns):
+        return kernel.pairs(rows, columns, row_index, column_index)
+    height = max(TILE_SHAPE[0], TILE_SHAPE[0] * TILE_SHAPE[1] * 4 // len(columns))
+    columns = columns[:]  # Whatever the kernel caches on it then goes with this call.
+    if len(rows) <= height:
+        return kernel.dense(rows, columns).take(row_index.astype(np.intp) * len(columns) + column_index)
+    pieces = []
+    order, groups = group_by(row_index // height, -(-len(rows) // height))
+    for strip, group in zip(spans(len(rows), height), groups, strict=True):
+        graph.checkpoint()
+        if len(chosen := order[group]):
+            pieces.append(
+                kernel.dense(rows[strip], columns)[row_index[chosen] - strip.start, column_index[chosen]]
+            )
+    return unsort(np.concatenate(pieces), order)
+
+
+def group_by(keys: np.ndarray, count: int) -> tuple[np.ndarray, list[slice]]:
+    """The stable order that sorts keys below `count`, and each key's part of that order."""
+    # NumPy sorts keys of up to 16 bits in linear time.
+    order = np.argsort(keys.astype(np.min_scalar_type(count)), kind="stable")
+    ends = np.cumsum(np.bincount(keys, minlength=count)).tolist()
+    return order, [slice(start, stop) for start, stop in zip([0, *ends], ends, strict=False)]
+
+
+def unsort(values: np.ndarray, order: np.ndarray) -> np.ndarray:
+    result = np.empty_like(values)
+    result[order] = values
+    return result
+
+
+def _consume(
+    consumer: Consumer,
+    kernel: Kernel,
+    row_blocks: Sequence[Block],
+    column_blocks: Sequence[Block],
+    plan: tuple,
+) -> Any:
+    row_spans, column_spans, triangle, (height, width) = plan
+
+    def cut(blocks: Sequence[Block], places: Sequence[slice], size: int) -> Iterator[tuple[Any, slice]]:
+        for block, place in zip(blocks, places, strict=True):
+            for part in spans(len(block), size):
+                yield block[part], slice(place.start + part.start, place.start + part.stop)
+
+    def tiles() -> Iterator[Tile]:
+        # Columns are the outer loop because a kernel lays each column block out once.
+        for column_block, columns in cut(column_blocks, column_spans, width):
+            for row_block, rows in cut(row_blocks, row_spans, height):
+                graph.checkpoint()
+                if not triangle or rows.start < columns.stop - 1:
+                    yield Tile(kernel, row_block, column_block, rows, columns, triangle)
+
+    return consumer.map(tiles())

@@ -1,0 +1,1 @@
+"""Array in, array out. No Dask, no files, no ids."""

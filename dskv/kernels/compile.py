@@ -1,0 +1,31 @@
+"""How every kernel is compiled."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+
+
+def kernel(*, reorder: bool = False) -> Callable[[Callable[..., Any]], Any]:
+    """Serial, without the GIL, and cached. `reorder` lets sums and minima of finite values vectorise."""
+    options: dict[str, Any] = {
+        "nogil": True,
+        "error_model": "numpy",
+        "fastmath": {"reassoc", "nnan", "ninf", "nsz"} if reorder else False,
+    }
+
+    def decorate(function: Callable[..., Any]) -> Any:
+        try:
+            return numba.njit(cache=True, **options)(function)
+        except RuntimeError:  # A read-only install with no cache folder compiles on every start.
+            return numba.njit(**options)(function)
+
+    return decorate
+
+
+def uniform(array: np.ndarray, dtype: Any = None) -> np.ndarray:
+    """Contiguous and read-only, so that numba compiles one version for all inputs."""
+    view = np.ascontiguousarray(array, dtype).view()
+    view.flags.writeable = False
+    return view

@@ -1,0 +1,1 @@
+"""Error counts to EER, DCF and Cllr."""

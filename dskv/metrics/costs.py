@@ -1,0 +1,74 @@
+"""Detection costs, and the presets of the public evaluations."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from dskv.errors import InputError, require_choice
+
+
+@dataclass(frozen=True)
+class Cost:
+    """With several target priors, a figure is the mean of its value at each."""
+
+    p_targets: tuple[float, ...] = (0.01,)
+    c_miss: float = 1.0
+    c_fa: float = 1.0
+    name: str | None = None
+
+    def __post_init__(self) -> None:
+        if not self.p_targets or not all(0 < prior < 1 for prior in self.p_targets):
+            raise InputError(f"--p-target must lie strictly between 0 and 1, not {list(self.p_targets)}")
+        if not (0 < self.c_miss < math.inf and 0 < self.c_fa < math.inf):
+            raise InputError(f"--c-miss and --c-fa must be positive, not {self.c_miss} and {self.c_fa}")
+
+    @property
+    def bayes_thresholds(self) -> list[float]:
+        return [math.log(self.c_fa * (1 - prior) / (self.c_miss * prior)) for prior in self.p_targets]
+
+    def dcf(self, prior: float, p_miss: Any, p_fa: Any) -> Any:
+        """The cost at one prior, as a share of the better of accepting and rejecting everything."""
+        miss_weight, fa_weight = self.c_miss * prior, self.c_fa * (1 - prior)
+        return (miss_weight * p_miss + fa_weight * p_fa) / min(miss_weight, fa_weight)
+
+    def __str__(self) -> str:
+        priors = " and ".join(f"{prior:g}" for prior in self.p_targets)
+        text = f"P_target {priors}, C_miss {self.c_miss:g}, C_fa {self.c_fa:g}"
+        return f"{self.name}: {text}" if self.name else text
+
+
+PRESETS = {
+    cost.name: cost
+    for cost in (
+        Cost((0.01,), c_miss=10.0, name="sre08"),
+        Cost((0.001,), name="sre10"),
+        Cost((1 / 101,), name="ivector2014"),
+        *(Cost((0.01, 0.005), name=name) for name in ("sre16", "sre18", "sre19", "sre24")),
+        Cost((0.01, 0.05), name="sre21"),
+        Cost((0.01,), name="voxceleb"),
+        Cost((0.05,), name="voxsrc"),
+    )
+    if cost.name
+}
+
+
+def choose_cost(
+    cost: str | Cost | None = None,
+    p_target: float | Sequence[float] | None = None,
+    c_miss: float | None = None,
+    c_fa: float | None = None,
+) -> Cost:
+    """A preset, or the cost that the parameters describe.
+
+    >>> print(choose_cost("sre08"))
+    sre08: P_target 0.01, C_miss 10, C_fa 1
+    """
+    if cost is not None:
+        if not (p_target is None and c_miss is None and c_fa is None):
+            raise InputError("give either --cost or --p-target, --c-miss and --c-fa, not both")
+        return cost if isinstance(cost, Cost) else PRESETS[require_choice(cost.lower(), PRESETS, "cost")]
+    priors = (
+        Cost.p_targets if p_target is None else p_target if isinstance(p_target, Sequence) else [p_target]
+    )
+    return Cost(tuple(map(float, priors)), 1.0 if c_miss is None else c_miss, 1.0 if c_fa is None else c_fa)

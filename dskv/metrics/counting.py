@@ -1,0 +1,218 @@
+"""Exact error counts in two passes, in memory that grows with the targets alone.
+
+The first pass collects the target scores. The second counts the non-targets below and equal to each.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from dskv.data.arrays import spans
+from dskv.engine import graph
+from dskv.engine.graph import Call
+from dskv.errors import InputError
+from dskv.metrics.curve import Curve
+from dskv.metrics.streams import KeyedScores, Piece
+
+MAX_TARGETS = 250_000_000
+# Up to this many non-targets, or this many for each target, sorting them all is the quickest way.
+FEW_NONTARGETS, FEW_FOR_EACH_TARGET = 1 << 21, 8
+# Up to this many thresholds, NumPy ranks them in less time than numba takes to load.
+FEW_THRESHOLDS = 1 << 20
+BUCKETS = 1 << 18
+KEPT_SCORES = 1 << 22
+CACHE_STRIP = 1 << 15
+SOFTPLUS_LINEAR_FROM = 50.0
+
+
+@dataclass
+class Sums:
+    """What one class adds to actDCF and Cllr: errors at each Bayes threshold, and loss in nats."""
+
+    errors: np.ndarray
+    loss: float = 0.0
+
+    def add(self, scores: np.ndarray, thresholds: tuple[float, ...], is_target: bool) -> None:
+        if not thresholds:
+            return
+        for strip in spans(len(scores), CACHE_STRIP):
+            values = scores[strip]
+            accepted = np.array([np.count_nonzero(values >= np.float64(bound)) for bound in thresholds])
+            self.errors += len(values) - accepted if is_target else accepted
+            self.loss += _softplus_sum(-values if is_target else values)
+
+    def __add__(self, other: "Sums") -> "Sums":
+        return Sums(self.errors + other.errors, self.loss + other.loss)
+
+
+@dataclass(frozen=True)
+class Counts:
+    curve: Curve
+    target_sums: Sums
+    nontarget_sums: Sums
+
+
+def count_errors(scores: KeyedScores, bayes_thresholds: tuple[float, ...] = ()) -> Counts:
+    """The exact curve. Without `bayes_thresholds`, the sums that need likelihood ratios are skipped."""
+    n_target, n_nontarget = scores.class_sizes()
+    if not n_target or not n_nontarget:
+        raise InputError(
+            f"{scores.origin} has {n_target:,} target and {n_nontarget:,} non-target trials; "
+            "error rates need both kinds"
+        )
+    if n_target > MAX_TARGETS:
+        raise InputError(f"{scores.origin} has {n_target:,} target trials, over the limit of {MAX_TARGETS:,}")
+
+    targets = scores.run(_Collect(True, bayes_thresholds), "collect targets")
+    if n_nontarget <= max(FEW_NONTARGETS, FEW_FOR_EACH_TARGET * n_target):
+        rest = scores.run(_Collect(False, bayes_thresholds), "collect non-targets")
+        calls = [Call(_distinct, targets), Call(_sorted, rest)]
+        (thresholds, targets_below), ascending = graph.compute(calls, "sort", here=True)
+        below, at_most = _ranks(ascending[rest.stand_ins :], thresholds)
+    else:
+        thresholds, targets_below = _distinct(targets)
+        rest = scores.run(_Rank.around(thresholds, bayes_thresholds), "count errors")
+        below, at_most = rest.below - rest.stand_ins * (thresholds > -np.inf), rest.at_most - rest.stand_ins
+    return Counts(Curve(thresholds, targets_below, below, at_most, n_nontarget), targets.sums, rest.sums)
+
+
+@dataclass
+class _Collected:
+    sums: Sums
+    scores: list[np.ndarray] = field(default_factory=list)
+    stand_ins: int = 0
+
+
+@dataclass(frozen=True)
+class _Collect:
+    """Gathers the scores of one class."""
+
+    is_target: bool
+    bayes_thresholds: tuple[float, ...]
+
+    def map(self, pieces: Iterator[Piece]) -> _Collected:
+        result = _Collected(Sums(np.zeros(len(self.bayes_thresholds), np.int64)))
+        for piece in pieces:
+            scores, stand_ins = (piece.targets(), 0) if self.is_target else piece.nontargets()
+            result.sums.add(scores, self.bayes_thresholds, self.is_target)
+            result.scores += [scores] if len(scores) else []
+            result.stand_ins += stand_ins
+        return result
+
+    @staticmethod
+    def merge(results: list[_Collected]) -> _Collected:
+        return _Collected(
+            sum((result.sums for result in results[1:]), results[0].sums),
+            [scores for result in results for scores in result.scores],
+            sum(result.stand_ins for result in results),
+        )
+
+
+def _sorted(collected: _Collected) -> np.ndarray:
+    scores = np.concatenate(collected.scores)
+    collected.scores.clear()
+    scores.sort()
+    return scores
+
+
+def _distinct(collected: _Collected) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct scores, and how many scores lie below each, with the total at the end."""
+    scores = _sorted(collected)
+    starts = np.flatnonzero(np.concatenate([[True], scores[1:] != scores[:-1], [True]]))
+    return scores if len(starts) > len(scores) else scores.take(starts[:-1]), starts
+
+
+def _ranks(ascending: np.ndarray, thresholds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    if len(thresholds) <= FEW_THRESHOLDS:
+        return np.searchsorted(ascending, thresholds), np.searchsorted(ascending, thresholds, "right")
+    from dskv.kernels.counting import add_ranks
+
+    below, at_most = np.zeros((2, len(thresholds)), np.int64)
+    parts = spans(len(thresholds), FEW_THRESHOLDS)
+    calls = [Call(add_ranks, ascending, thresholds[part], below[part], at_most[part]) for part in parts]
+    graph.compute(calls, "rank", here=True)
+    return below, at_most
+
+
+@dataclass
+class _Ranked:
+    sums: Sums
+    below: np.ndarray
+    at_most: np.ndarray
+    stand_ins: int = 0
+
+
+@dataclass(frozen=True)
+class _Rank:
+    """Ranks the thresholds among the non-targets.
+
+    Most scores fall in a bucket of values that holds no threshold, and are only counted. The few that
+    share a bucket with one are sorted and ranked exactly.
+    """
+
+    thresholds: np.ndarray
+    low: float
+    scale: float
+    buckets: np.ndarray
+    bayes_thresholds: tuple[float, ...]
+
+    @classmethod
+    def around(cls, thresholds: np.ndarray, bayes_thresholds: tuple[float, ...]) -> "_Rank":
+        from dskv.kernels.counting import bucket_indices
+
+        # Any range gives exact counts. One that outliers do not stretch gives them quickly.
+        limit = float(np.finfo(np.float32).max)
+        ends = thresholds[[0, len(thresholds) // 100, -1 - len(thresholds) // 100, -1]]
+        first, low, high, last = np.clip(ends, -limit, limit).tolist()
+        spread = max(high - low, 1e-6 * abs(high), 1e-30)
+        low, high = max(first, low - 2 * spread) - spread / 64, min(last, high + 2 * spread) + spread / 64
+        scale, buckets = BUCKETS / (high - low), np.empty(len(thresholds), np.uint32)
+        bucket_indices(thresholds, low, scale, BUCKETS - 1, buckets)
+        return cls(thresholds, low, scale, buckets, bayes_thresholds)
+
+    def map(self, pieces: Iterator[Piece]) -> _Ranked:
+        from dskv.kernels.counting import add_ranks, sift
+
+        sums = Sums(np.zeros(len(self.bayes_thresholds), np.int64))
+        result = _Ranked(sums, *np.zeros((2, len(self.thresholds)), np.int64))
+        table = np.zeros(BUCKETS, np.uint32)  # A task has at most 2**30 trials, which fit.
+        table[self.buckets] = 1
+        kept, count = np.empty(max(KEPT_SCORES, len(self.thresholds)), self.thresholds.dtype), 0
+
+        def rank_kept() -> None:
+            kept[:count].sort()
+            add_ranks(kept[:count], self.thresholds, result.below, result.at_most)
+
+        for piece in pieces:
+            scores, stand_ins = piece.nontargets()
+            result.stand_ins += stand_ins
+            sums.add(scores, self.bayes_thresholds, is_target=False)
+            for part in spans(len(scores), KEPT_SCORES // 4):
+                if count + part.stop - part.start > len(kept):
+                    rank_kept()
+                    count = 0
+                count += sift(scores[part], self.low, self.scale, table, kept[count:])
+        rank_kept()
+        counted_below = np.cumsum(np.where(table & 1, 0, table >> 1), dtype=np.int64)[self.buckets]
+        result.below += counted_below
+        result.at_most += counted_below
+        return result
+
+    @staticmethod
+    def merge(results: list[_Ranked]) -> _Ranked:
+        first, others = results[0], results[1:]
+        total = _Ranked(first.sums, first.below.copy(), first.at_most.copy(), first.stand_ins)
+        for other in others:
+            total.sums += other.sums
+            total.below += other.below
+            total.at_most += other.at_most
+            total.stand_ins += other.stand_ins
+        return total
+
+
+def _softplus_sum(values: np.ndarray) -> float:
+    """The sum of log(1 + exp(x)), twenty times quicker than `logaddexp`."""
+    terms = np.clip(values, -SOFTPLUS_LINEAR_FROM, SOFTPLUS_LINEAR_FROM)
+    np.log1p(np.exp(terms, out=terms), out=terms)
+    return float(np.maximum(terms, values, out=terms).sum(dtype=np.float64))

@@ -1,0 +1,1 @@
+"""Transforms, scorers and their wrappers."""

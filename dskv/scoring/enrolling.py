@@ -1,0 +1,127 @@
+"""Models made of several vectors."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from dskv.data.arrays import spans
+from dskv.data.embeddings import Embeddings, naming_faults
+from dskv.data.enrolment import Enrolment
+from dskv.data.ids import factorize, resolve
+from dskv.engine import graph
+from dskv.engine.tiles import TILE_SHAPE, Kernel
+from dskv.engine.vectors import REDUCTION_ROWS, GroupSums, row_calls
+from dskv.scoring.prepared import Prepared
+from dskv.scoring.transforms import Chain, apply_chain
+
+
+@dataclass(frozen=True)
+class Groups:
+    """Model i is made of the vectors `members[starts[i]:starts[i + 1]]` of `embeddings`."""
+
+    ids: pl.Series
+    embeddings: Embeddings
+    members: np.ndarray
+    starts: np.ndarray
+    origin: str
+
+    @classmethod
+    def of(cls, embeddings: Embeddings, enrolment: Enrolment) -> "Groups":
+        rows = resolve(enrolment.segments, embeddings.ids, enrolment.origin, "segment", embeddings.origin)
+        ids, models = factorize(enrolment.models)
+        starts = np.append(0, np.cumsum(np.bincount(models)))
+        return cls(ids, embeddings, rows[np.argsort(models, kind="stable")], starts, enrolment.origin)
+
+    @property
+    def counts(self) -> np.ndarray:
+        return np.diff(self.starts)
+
+    def take(self, models: np.ndarray) -> "Groups":
+        entries, starts = expand(self.starts, models)
+        return Groups(self.ids.gather(models), self.embeddings, self.members[entries], starts, self.origin)
+
+    def speakers(self) -> pl.Series:
+        """The speaker that a model's vectors share, or null. Without labels, its id names its speaker."""
+        if not self.embeddings.has_speakers:
+            return self.ids
+        table = pl.DataFrame(
+            {
+                "model": np.repeat(np.arange(len(self.ids)), self.counts),
+                "speaker": self.embeddings.metadata["speaker"].gather(self.members),
+            }
+        )
+        speaker = pl.col("speaker")
+        shared = table.group_by("model", maintain_order=True).agg(
+            first=speaker.first(), agree=speaker.n_unique() == 1
+        )
+        return shared.select(pl.when("agree").then(pl.col("first").fill_null(self.ids))).to_series()
+
+    def identities(self) -> pl.Series:
+        """The id under which a model could be in a background or cohort: its one vector's, else its own."""
+        first = self.embeddings.ids.gather(self.members[self.starts[:-1]])
+        return first.zip_with(pl.Series(self.counts == 1), self.ids)
+
+    def means(self, chain: Chain) -> np.ndarray:
+        """Each model's mean vector after `chain`, from one pass over the vectors in their stored order."""
+        order = np.argsort(self.members, kind="stable")
+        used, rows = np.unique(self.members[order], return_inverse=True)
+        source = self.embeddings if len(used) == len(self.embeddings) else self.embeddings.take(used)
+        entries = graph.hold((chain, rows, np.repeat(np.arange(len(self.ids)), self.counts)[order]))
+        with naming_faults(source.ids, source.origin):
+            calls = row_calls(source.vectors, spans(len(used), REDUCTION_ROWS), _sum_groups, entries)
+            return graph.reduce(calls, GroupSums.merge, "average").sums / self.counts[:, None]
+
+
+def _sum_groups(vectors: np.ndarray, run: slice, entries: tuple[Chain, np.ndarray, np.ndarray]) -> GroupSums:
+    chain, rows, models = entries
+    first, last = np.searchsorted(rows, [run.start, run.stop])
+    return GroupSums.of(apply_chain(chain, vectors)[rows[first:last] - run.start], models[first:last])
+
+
+def expand(starts: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The entries of the chosen groups, and where each group starts among them."""
+    counts = starts[groups + 1] - starts[groups]
+    new_starts = np.append(0, np.cumsum(counts))
+    return np.arange(new_starts[-1]) + np.repeat(starts[groups] - new_starts[:-1], counts), new_starts
+
+
+@dataclass(frozen=True)
+class GroupedBlock:
+    """Models whose vectors are each prepared on their own."""
+
+    members: Prepared
+    starts: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    def __getitem__(self, part: slice) -> "GroupedBlock":
+        first, last, _ = part.indices(len(self))
+        starts = self.starts[first : last + 1]
+        return GroupedBlock(self.members[starts[0] : starts[-1]], starts - starts[0])
+
+
+@dataclass(frozen=True)
+class MeanScoreKernel:
+    base: Kernel
+
+    @property
+    def pair_cost(self) -> float:
+        return self.base.pair_cost
+
+    def dense(self, rows: GroupedBlock, columns: Prepared) -> np.ndarray:
+        models = np.repeat(np.arange(len(rows)), np.diff(rows.starts))
+        sums = np.zeros((len(rows), len(columns)))
+        for strip in spans(len(models), TILE_SHAPE[0]):
+            part = GroupSums.of(self.base.dense(rows.members[strip], columns), models[strip])
+            sums[part.groups] += part.sums
+        return (sums / np.diff(rows.starts)[:, None]).astype(np.float32)
+
+    def pairs(
+        self, rows: GroupedBlock, columns: Prepared, row_index: np.ndarray, column_index: np.ndarray
+    ) -> np.ndarray:
+        members, starts = expand(rows.starts, row_index)
+        counts = np.diff(starts)
+        scores = self.base.pairs(rows.members, columns, members, np.repeat(column_index, counts))
+        return (np.add.reduceat(scores, starts[:-1], dtype=np.float64) / counts).astype(np.float32)

@@ -1,0 +1,79 @@
+"""Models as arrays and JSON. A part is stored by its `kind` and its field names, so those are the format."""
+
+import dataclasses
+import importlib
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from dskv.data.output import PathLike
+from dskv.data.store import Contents, Store, column_values, open_store, write_store
+from dskv.errors import InputError
+
+# A stored kind can only name a dataclass of these modules, which load as they are needed.
+PART_MODULES = (
+    "scoring.system",
+    "scoring.transforms",
+    "scoring.scorers",
+    "scoring.plda",
+    "scoring.snns",
+    "scoring.normalisation",
+    "scoring.discriminative",
+    "scoring.fusion",
+    "frontend.models",
+)
+
+
+def save_model(model: Any, path: PathLike, overwrite: bool) -> None:
+    contents = Contents("model", {})
+    contents.attrs = _encode(model, "model", contents)
+    write_store(path, contents, overwrite)
+
+
+def load_model(path: PathLike) -> Any:
+    store = open_store(path, "model")
+    return _decode(store.attrs, store)
+
+
+def _encode(value: Any, name: str, contents: Contents) -> Any:
+    if isinstance(value, pl.Series | np.ndarray):
+        array = column_values(value) if isinstance(value, pl.Series) else value
+        contents.variables[name] = (tuple(f"{name}_{axis}" for axis in range(array.ndim)), array)
+        return {"ids" if isinstance(value, pl.Series) else "array": name}
+    if isinstance(value, tuple):
+        return [_encode(part, f"{name}_{place}", contents) for place, part in enumerate(value)]
+    if isinstance(value, dict):
+        return {"json": value}
+    if dataclasses.is_dataclass(value):
+        names = [field.name for field in dataclasses.fields(value) if field.metadata.get("stored", True)]
+        fields = {field: _encode(getattr(value, field), f"{name}_{field}", contents) for field in names}
+        return {"kind": value.kind, "fields": fields}  # type: ignore[union-attr]
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _decode(value: Any, store: Store) -> Any:
+    match value:
+        case list():
+            return tuple(_decode(part, store) for part in value)
+        case {"array": name}:
+            return store.load(name)
+        case {"ids": name}:
+            return store.column(name).rename("id")
+        case {"json": record}:
+            return record
+        case {"kind": kind, "fields": fields}:
+            return _part_type(kind, store)(**{name: _decode(part, store) for name, part in fields.items()})
+    return value
+
+
+def _part_type(kind: str, store: Store) -> Any:
+    for module in PART_MODULES:
+        for part in vars(importlib.import_module(f"dskv.{module}")).values():
+            if (
+                isinstance(part, type)
+                and dataclasses.is_dataclass(part)
+                and getattr(part, "kind", None) == kind
+            ):
+                return part
+    raise InputError(f"{store.origin} holds a part, {kind!r}, from a later dskv; upgrade dskv")

@@ -1,0 +1,203 @@
+"""From embeddings to a matrix: the per-vector work of a system, done once for each side."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from dskv.data.arrays import Rows, SelectedRows, spans
+from dskv.data.embeddings import Embeddings, naming_faults
+from dskv.data.ids import positions
+from dskv.engine import graph
+from dskv.engine.graph import Call, Held
+from dskv.engine.settings import chosen_work_folder, work_folder
+from dskv.engine.tiles import Matrix, Side, block_spans
+from dskv.engine.vectors import REDUCTION_ROWS, row_calls, rows_from
+from dskv.scoring.enrolling import GroupedBlock, Groups, MeanScoreKernel
+from dskv.scoring.normalisation import CrossNormalisedKernel, Normalisation, NormalisedKernel
+from dskv.scoring.prepared import Prepared
+from dskv.scoring.scorers import Batch, ReferenceSet, Scorer
+from dskv.scoring.system import System
+from dskv.scoring.transforms import Chain, apply_chain
+
+STRIP_ROWS = 1024
+
+
+@dataclass(frozen=True)
+class Entries:
+    """The vectors of one side, and the part of the chain that they have yet to pass."""
+
+    ids: pl.Series
+    vectors: Rows
+    chain: Chain
+    origin: str
+    counts: np.ndarray | None = None
+    identities: pl.Series | None = None
+
+    @classmethod
+    def of(cls, system: System, side: Embeddings | Groups) -> "Entries":
+        """A set's vectors as they are, or one mean for each model."""
+        if isinstance(side, Embeddings):
+            return cls(side.ids, side.vectors, system.chain, side.origin)
+        before, after = ((), system.chain) if system.enroll_rule == "raw-mean" else (system.chain, ())
+        origin = f"the means of {side.origin}"
+        return cls(side.ids, side.means(before), after, origin, side.counts, side.identities())
+
+
+def transformed(entries: Entries) -> ReferenceSet:
+    """The vectors after the chain, in memory."""
+    runs = spans(len(entries.ids), REDUCTION_ROWS)
+    with naming_faults(entries.ids, entries.origin):
+        parts = graph.compute(
+            row_calls(entries.vectors, runs, _transform, graph.hold(entries.chain)), "transform"
+        )
+    vectors = np.empty((len(entries.ids), parts[0].shape[1]), parts[0].dtype)
+    for run in reversed(runs):
+        vectors[run] = parts.pop()
+    return ReferenceSet(entries.ids if entries.identities is None else entries.identities, vectors)
+
+
+def _transform(vectors: np.ndarray, run: slice, chain: Chain) -> np.ndarray:
+    return apply_chain(chain, vectors)
+
+
+def build_matrix(
+    system: System, models: Embeddings | Groups, tests: Embeddings, distinct_counts: np.ndarray | None
+) -> Matrix:
+    """`distinct_counts` lists the enrolment counts that the scorer must know, or is None to take all as 1."""
+    job = _Job(system, distinct_counts)
+    columns = job.side(Entries.of(system, tests), is_model=False)
+    kernel = job.kernel()
+    if models is tests and job.is_symmetric:
+        return Matrix(kernel, columns, columns)
+    if isinstance(models, Groups) and system.enroll_rule == "mean-score":
+        return Matrix(_made(MeanScoreKernel, kernel), job.grouped_side(models), columns)
+    return Matrix(kernel, job.side(Entries.of(system, models), is_model=True), columns)
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """What the tasks of one side need, with an entry for each vector."""
+
+    chain: Chain
+    counts: np.ndarray | None
+    background_namesakes: np.ndarray | None
+    cohort_namesakes: np.ndarray | None
+
+
+class _Job:
+    """One system's scorer and cohort, held where the tasks run."""
+
+    def __init__(self, system: System, distinct_counts: np.ndarray | None) -> None:
+        self.system, self.normalisation = system, system.normalisation
+        self.uses_counts = distinct_counts is not None
+        self.is_symmetric = not self.uses_counts and (
+            not self.normalisation or self.normalisation.is_symmetric
+        )
+        scorer = system.scorer if distinct_counts is None else system.scorer.for_counts(distinct_counts)
+        cache = work_folder() if getattr(scorer, "sweep", ()) else chosen_work_folder()
+        self.scorer = _made(_ready, graph.hold(scorer), cache)
+        self.held_normalisation = graph.hold(self.normalisation) if self.normalisation else None
+        self.cohorts: dict[bool, Held] = {}
+
+    def kernel(self) -> Held:
+        base = self.system.scorer.kernel()
+        if self.normalisation is None:
+            return base
+        if self.normalisation.method == "as-cross":
+            return _made(
+                CrossNormalisedKernel, base, self._cohort(as_models=True), self._cohort(as_models=False)
+            )
+        return NormalisedKernel(base, self.normalisation.method)
+
+    def side(self, entries: Entries, is_model: bool) -> Side:
+        normalise = self.normalisation is not None and self.normalisation.needs(is_model)
+        length = len(entries.ids)
+        return Side(self._blocks(entries, block_spans(length), is_model, normalise), length)
+
+    def grouped_side(self, models: Groups) -> Side:
+        source = models.embeddings
+        vectors = SelectedRows(source.vectors, models.members)
+        entries = Entries(source.ids.gather(models.members), vectors, self.system.chain, source.origin)
+        starts = [models.starts[span.start : span.stop + 1] for span in block_spans(len(models.ids))]
+        runs = [slice(int(part[0]), int(part[-1])) for part in starts]
+        normalise = self.normalisation is not None and self.normalisation.needs(True)
+        blocks = self._blocks(entries, runs, True, normalise)
+        calls = [
+            Call(GroupedBlock, block, part - part[0]) for block, part in zip(blocks, starts, strict=True)
+        ]
+        return Side(graph.persist(calls, "group"), len(models.ids))
+
+    def _blocks(self, entries: Entries, runs: list[slice], is_model: bool, normalise: bool) -> list[Held]:
+        identities = entries.ids if entries.identities is None else entries.identities
+        background, counts = self.system.scorer.reference(), None
+        if self.uses_counts and is_model:
+            counts = np.ones(len(identities), int) if entries.counts is None else entries.counts
+        plan = _Plan(
+            entries.chain,
+            counts,
+            None if background is None else positions(identities, background.ids),
+            positions(identities, self.normalisation.cohort.ids)
+            if self.normalisation and normalise
+            else None,
+        )
+        cohort = self._cohort(as_models=not is_model) if normalise else None
+        arguments = graph.hold(plan), self.scorer, self.held_normalisation, cohort
+        with naming_faults(entries.ids, entries.origin):
+            calls = row_calls(entries.vectors, runs, _prepare, *arguments)
+            return graph.persist(calls, "prepare models" if is_model else "prepare tests")
+
+    def _cohort(self, as_models: bool) -> Held:
+        assert self.normalisation is not None
+        is_normalised = as_models and self.normalisation.method == "zt"
+        as_models = is_normalised or (as_models and self.uses_counts)
+        if as_models not in self.cohorts:
+            cohort = self.normalisation.cohort
+            entries = Entries(cohort.ids, cohort.vectors, (), "the cohort")
+            blocks = self._blocks(entries, block_spans(len(cohort)), as_models, is_normalised)
+            self.cohorts[as_models] = _made(_whole, blocks)
+        return self.cohorts[as_models]
+
+
+def _made(function: Callable[..., Any], *arguments: Any) -> Held:
+    return graph.persist([Call(function, *arguments)], "set up")[0]
+
+
+def _ready(scorer: Scorer, cache: Path | None) -> Scorer:
+    return scorer.ready(cache)
+
+
+def _whole(blocks: list[Prepared]) -> Prepared:
+    cohort = Prepared.join(blocks)
+    cohort.panels()
+    return cohort
+
+
+def _prepare(
+    vectors: np.ndarray,
+    run: slice,
+    plan: _Plan,
+    scorer: Scorer,
+    normalisation: Normalisation | None,
+    cohort: Prepared | None,
+) -> Prepared:
+    parts = []
+    for strip in spans(len(vectors), STRIP_ROWS):
+        graph.checkpoint()
+        counts, namesakes, in_cohort = (
+            None if values is None else values[run][strip]
+            for values in (plan.counts, plan.background_namesakes, plan.cohort_namesakes)
+        )
+        with rows_from(strip.start):
+            batch = Batch(apply_chain(plan.chain, vectors[strip]), counts, namesakes)
+            prepared = scorer.prepare(batch)
+            if normalisation is not None and cohort is not None:
+                own = normalisation.cohort.own_rows(batch.vectors, in_cohort)
+                prepared = replace(
+                    prepared, extras=normalisation.statistics(scorer.kernel(), prepared, cohort, own)
+                )
+        parts.append(prepared)
+    return Prepared.join(parts)

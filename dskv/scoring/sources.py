@@ -1,0 +1,217 @@
+"""Where scores come from: a system, a store, or a list in memory."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol
+
+import numpy as np
+import polars as pl
+
+from dskv.data.embeddings import Embeddings
+from dskv.data.ids import locate
+from dskv.data.store import Store, StoredArray
+from dskv.data.trials import TrialGrid, TrialList, Trials, trials_from_store
+from dskv.engine.lists import listed_scores
+from dskv.engine.settings import active_client
+from dskv.engine.tiles import Matrix, Side, block_spans
+from dskv.errors import InputError
+from dskv.scoring.enrolling import Groups
+from dskv.scoring.preparing import build_matrix
+from dskv.scoring.system import System
+
+
+@dataclass(frozen=True)
+class About:
+    """`is_llr` is None when nobody knows. `is_symmetric` says that a trial's sides can be swapped."""
+
+    origin: str
+    is_llr: bool | None = None
+    is_symmetric: bool = False
+    system: dict[str, Any] = field(default_factory=dict)
+
+
+class Source(Protocol):
+    @property
+    def about(self) -> About: ...
+
+    @property
+    def trials(self) -> Trials:
+        """All that it has scores for."""
+
+    def at(self, trials: TrialList) -> np.ndarray:
+        """The score of each listed trial, found by id. A trial without one is an error."""
+
+    def matrix(self) -> Matrix:
+        """The tiles of `trials`, when that is a grid."""
+
+
+class Comparison:
+    """A system applied to models and tests. With no tests, the models are compared with each other."""
+
+    def __init__(self, system: System, models: Embeddings | Groups, tests: Embeddings | None) -> None:
+        enroll = models.embeddings if isinstance(models, Groups) else models
+        self.system, self.models, self.tests = system, models, enroll if tests is None else tests
+        for side in (enroll, self.tests):
+            system.require_dim(side)
+        if enroll.dim != self.tests.dim:
+            raise InputError(
+                f"{enroll.origin} has {enroll.dim} dimensions but {self.tests.origin} has {self.tests.dim}"
+            )
+        test_speakers = self.tests.metadata.get_column("speaker", default=None)
+        self.distinct_counts = None
+        if isinstance(models, Groups):
+            self.trials = TrialGrid(models.ids, self.tests.ids, False, models.speakers(), test_speakers)
+            if system.scorer.uses_counts and not system.ignore_counts and system.enroll_rule != "mean-score":
+                self.distinct_counts = np.union1d(models.counts, [1])
+        else:
+            model_speakers = models.metadata.get_column("speaker", default=None)
+            self.trials = TrialGrid(models.ids, self.tests.ids, tests is None, model_speakers, test_speakers)
+        is_symmetric = system.normalisation is None or system.normalisation.is_symmetric
+        self.about = About(self.tests.origin, system.is_llr, is_symmetric, system.describe())
+        self._prepared: tuple[Any, Matrix] | None = None
+
+    def matrix(self) -> Matrix:
+        client = active_client()
+        if self._prepared is None or self._prepared[0] is not client:
+            self._prepared = client, build_matrix(self.system, self.models, self.tests, self.distinct_counts)
+        return self._prepared[1]
+
+    def at(self, trials: TrialList) -> np.ndarray:
+        models, tests = self.models, self.tests
+        rows, columns = trials.indices_in(models.ids, tests.ids, models.origin, tests.origin)
+        used_rows, used_columns = _used(rows, len(models.ids)), _used(columns, len(tests))
+        if models is tests:
+            used_rows = used_columns = used_rows | used_columns
+        if self._prepared is not None or (used_rows.all() and used_columns.all()):
+            return listed_scores(self.matrix(), rows, columns)
+        # Prepare only the vectors that the list names.
+        tests = tests.take(np.flatnonzero(used_columns))
+        models = tests if self.models is self.tests else models.take(np.flatnonzero(used_rows))
+        matrix = build_matrix(self.system, models, tests, self.distinct_counts)
+        return listed_scores(matrix, _ranks(used_rows)[rows], _ranks(used_columns)[columns])
+
+
+def _used(indices: np.ndarray, length: int) -> np.ndarray:
+    used = np.zeros(length, bool)
+    used[indices] = True
+    return used
+
+
+def _ranks(used: np.ndarray) -> np.ndarray:
+    return np.cumsum(used, dtype=np.int32) - 1
+
+
+@dataclass(frozen=True)
+class ListedSource:
+    values: np.ndarray
+    trials: TrialList
+    about: About
+
+    def matrix(self) -> Matrix:
+        raise TypeError("a list of scores has no tiles")
+
+    def at(self, trials: TrialList) -> np.ndarray:
+        own = self.trials
+        if trials.rows is own.rows and trials.columns is own.columns:
+            return self.values
+        places = self._find(trials.models, trials.rows, trials.segments, trials.columns)
+        if self.about.is_symmetric and len(absent := np.flatnonzero(places < 0)):
+            places[absent] = self._find(
+                trials.segments, trials.columns[absent], trials.models, trials.rows[absent]
+            )
+        _require_scored(places >= 0, trials, self.about.origin)
+        return self.values[places]
+
+    def _find(
+        self, models: pl.Series, rows: np.ndarray, segments: pl.Series, columns: np.ndarray
+    ) -> np.ndarray:
+        own = self.trials
+        rows, columns = locate(models, own.models)[rows], locate(segments, own.segments)[columns]
+        if np.array_equal(rows, own.rows) and np.array_equal(columns, own.columns):
+            return np.arange(len(own))
+        wanted = np.where((rows < 0) | (columns < 0), -1, rows.astype(np.int64) * len(own.segments) + columns)
+        cells = len(own.models) * len(own.segments)
+        if cells <= 4 * len(own):
+            table = np.full(cells + 1, -1)
+            table[own.pair_codes()] = np.arange(len(own))
+            return table[wanted]
+        known = pl.DataFrame({"pair": own.pair_codes()}).with_row_index("place").unique("pair")
+        found = pl.DataFrame({"pair": wanted}).join(known, on="pair", how="left", maintain_order="left")
+        return found["place"].cast(pl.Int64).fill_null(-1).to_numpy(writable=True)
+
+
+@dataclass(frozen=True)
+class StoredGrid:
+    array: StoredArray
+    trials: TrialGrid
+    about: About
+
+    def matrix(self) -> Matrix:
+        rows, columns = (Side([range(s.start, s.stop) for s in block_spans(n)], n) for n in self.array.shape)
+        return Matrix(_StoredKernel(self.array, self.trials.triangle), rows, columns)
+
+    def at(self, trials: TrialList) -> np.ndarray:
+        rows = locate(trials.models, self.trials.models)[trials.rows]
+        columns = locate(trials.segments, self.trials.segments)[trials.columns]
+        if self.trials.triangle and self.about.is_symmetric:
+            rows, columns = np.minimum(rows, columns), np.maximum(rows, columns)
+        scored = (rows >= 0) & (columns > (rows if self.trials.triangle else -1))
+        _require_scored(scored, trials, self.about.origin)
+        return listed_scores(self.matrix(), rows, columns)
+
+
+@dataclass(frozen=True)
+class _StoredKernel:
+    """Reads where a computing kernel would multiply. A triangle has no chunks below its diagonal."""
+
+    array: StoredArray
+    triangle: bool
+    pair_cost: float = np.inf
+
+    def dense(self, rows: range, columns: range) -> np.ndarray:
+        if not self.triangle or rows.stop <= columns.start:
+            return self._read(rows, columns, on_diagonal=False)
+        height, width = self.array.chunks
+        scores = np.full((len(rows), len(columns)), np.nan, self.array.dtype)
+        for top in range(rows.start // height * height, rows.stop, height):
+            band = range(max(top, rows.start), min(top + height, rows.stop))
+            stored = range(max(columns.start, (top + 1) // width * width), columns.stop)
+            if len(stored) and band.start < columns.stop - 1:
+                place = np.s_[
+                    band.start - rows.start : band.stop - rows.start, stored.start - columns.start :
+                ]
+                scores[place] = self._read(band, stored, on_diagonal=True)
+        return scores
+
+    def pairs(
+        self, rows: range, columns: range, row_index: np.ndarray, column_index: np.ndarray
+    ) -> np.ndarray:
+        return self.dense(rows, columns)[row_index, column_index]
+
+    def _read(self, rows: range, columns: range, on_diagonal: bool) -> np.ndarray:
+        scores = self.array[rows.start : rows.stop, columns.start : columns.stop]
+        gaps = np.isnan(scores)
+        if (np.triu(gaps, rows.start - columns.start + 1) if on_diagonal else gaps).any():
+            raise InputError(f"{self.array.location} is damaged: a trial's score is NaN; write it again")
+        return scores
+
+
+def stored_source(store: Store) -> Source:
+    trials = trials_from_store(store)
+    about = About(store.origin, store.attrs["is_llr"], store.attrs["is_symmetric"], store.attrs["system"])
+    if isinstance(trials, TrialGrid):
+        return StoredGrid(store.array("score"), trials, about)
+    values = store.load("score")
+    if np.isnan(values).any():
+        raise InputError(
+            f"{store.origin} is damaged: {trials.describe(int(np.isnan(values).argmax()))} is NaN"
+        )
+    return ListedSource(values, replace(trials, origin=store.origin), about)
+
+
+def _require_scored(scored: np.ndarray, trials: TrialList, origin: str) -> None:
+    if not scored.all():
+        raise InputError(
+            f"{trials.origin}: {trials.describe(int(np.argmin(scored)))} has no score in {origin} "
+            f"({len(scored) - np.count_nonzero(scored):,} of {len(scored):,} trials have none); "
+            "score the same list that you evaluate"
+        )

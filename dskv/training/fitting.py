@@ -1,0 +1,82 @@
+"""From embeddings and options to a trained system."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from dskv.data.embeddings import Embeddings, naming_faults
+from dskv.data.enrolment import Enrolment
+from dskv.errors import InputError, require_choice
+from dskv.scoring.enrolling import Groups
+from dskv.scoring.normalisation import ADAPTIVE, DEFAULT_TOP, METHODS, Normalisation
+from dskv.scoring.preparing import Entries, transformed
+from dskv.scoring.scorers import Cosine, Euclidean
+from dskv.scoring.snns import Snns, check_neighbors
+from dskv.scoring.system import System
+from dskv.scoring.transforms import lengths
+from dskv.training.plda import ITERATIONS, train_plda
+from dskv.training.steps import LengthNorm, Step, fit_chain, parse_steps
+
+SCORER_OPTIONS = {
+    "cosine": (),
+    "euclidean": (),
+    "snns": ("neighbors", "measure"),
+    "plda": ("rank", "iterations", "kaldi-conventions"),
+}
+
+
+def fit_system(
+    embeddings: Embeddings,
+    steps: str | Sequence[str | Step] | None,
+    scorer: str,
+    neighbors: int | None,
+    measure: str | None,
+    rank: int | None,
+    iterations: int | None,
+    kaldi_conventions: bool,
+) -> System:
+    given = {"neighbors": neighbors, "measure": measure, "rank": rank, "iterations": iterations}
+    given["kaldi-conventions"] = kaldi_conventions or None
+    allowed = SCORER_OPTIONS[require_choice(scorer, SCORER_OPTIONS, "scorer")]
+    for option, value in given.items():
+        if value is not None and option not in allowed:
+            owner = next(name for name, options in SCORER_OPTIONS.items() if option in options)
+            raise InputError(f"--{option} goes with --scorer {owner}, not {scorer}")
+    if scorer == "snns":
+        if neighbors is None:
+            raise InputError(
+                "--scorer snns needs --neighbors; about a quarter of the background is a good start"
+            )
+        check_neighbors((neighbors,), len(embeddings))
+
+    plan = parse_steps(steps)
+    if kaldi_conventions:
+        plan = [LengthNorm(sqrt_dim=True) if isinstance(step, LengthNorm) else step for step in plan]
+    chain, statistics = fit_chain(embeddings, plan, for_plda=scorer == "plda")
+    system = System(embeddings.dim, chain, history={"data": embeddings.origin, "vectors": len(embeddings)})
+
+    if statistics is not None:
+        rounds = ITERATIONS if iterations is None else iterations
+        plda, likelihoods = train_plda(statistics, rank, rounds, kaldi_conventions)
+        history = system.history | {"speakers": len(statistics.speakers()[0]), "log_likelihood": likelihoods}
+        if kaldi_conventions:
+            plda, system = replace(plda, length_norm="kaldi"), replace(system, enroll_rule="raw-mean")
+        return replace(system, scorer=plda, history=history)
+    if neighbors is not None:
+        background = transformed(Entries.of(system, embeddings))
+        if measure != "euclidean" and chain:
+            with naming_faults(embeddings.ids, embeddings.origin):
+                lengths(background.vectors)
+        return replace(system, scorer=Snns(background, neighbors, measure or "cosine"))
+    return replace(system, scorer=Cosine() if scorer == "cosine" else Euclidean())
+
+
+def with_cohort(system: System, method: str, cohort: Embeddings, top: int | None, by_speaker: bool) -> System:
+    """Normalise the system's scores against these vectors, or against their speakers' means."""
+    require_choice(method, METHODS, "normalisation")
+    system.require_dim(cohort)
+    members: Embeddings | Groups = cohort
+    if by_speaker:
+        members = Groups.of(cohort, Enrolment(cohort.speakers("--cohort-means"), cohort.ids, cohort.origin))
+    top = DEFAULT_TOP if top is None and method in ADAPTIVE else top
+    normalisation = Normalisation(method, transformed(Entries.of(system, members)), top)
+    return replace(system, dim=cohort.dim, normalisation=normalisation)

@@ -1,0 +1,127 @@
+"""The sums that every generative fit needs, from one distributed pass."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dskv.data.arrays import spans
+from dskv.data.embeddings import Embeddings, naming_faults
+from dskv.engine import graph
+from dskv.engine.vectors import REDUCTION_ROWS, GroupSums, row_calls
+from dskv.errors import InputError
+from dskv.scoring.transforms import Chain, Projection, Shift, apply_chain
+
+# A variance this far below the largest, or below the squared mean, is the rounding of float32 inputs.
+NULL_VARIANCE, NULL_BESIDE_MEAN = 1e-11, 1e-14
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """`scatter` is about the mean, and `speaker_means` are measured from it.
+
+    `magnitude` is the squared length that the vectors' rounding errors are relative to.
+    """
+
+    origin: str
+    count: int
+    mean: np.ndarray
+    scatter: np.ndarray | None
+    magnitude: float
+    speaker_counts: np.ndarray | None = None
+    speaker_means: np.ndarray | None = None
+
+    def covariance(self) -> np.ndarray:
+        assert self.scatter is not None
+        return self.scatter / self.count
+
+    def speakers(self) -> tuple[np.ndarray, np.ndarray]:
+        assert self.speaker_counts is not None and self.speaker_means is not None
+        return self.speaker_counts, self.speaker_means
+
+    def between(self) -> np.ndarray:
+        """The covariance of the speakers' means, each counted once a vector."""
+        counts, means = self.speakers()
+        weighted = means * np.sqrt(counts / self.count)[:, None]
+        return weighted.T @ weighted
+
+    def whitening(self, covariance: np.ndarray) -> np.ndarray:
+        """Rows that give `covariance` unit variance, widest direction first, without its null space."""
+        variances, directions = np.linalg.eigh(covariance)
+        largest = max(variances[-1], np.diag(self.covariance()).max())
+        kept = np.flatnonzero(variances > max(NULL_VARIANCE * largest, NULL_BESIDE_MEAN * self.magnitude))[
+            ::-1
+        ]
+        return (directions[:, kept] / np.sqrt(variances[kept])).T
+
+    def within_whitening(self, purpose: str) -> np.ndarray:
+        """Whitens the within-speaker covariance, in the directions where the data shows any."""
+        if self.speakers()[0].max() < 2:
+            raise InputError(
+                f"{self.origin}: every speaker has one vector, and {purpose} needs some with more"
+            )
+        rows = self.whitening(self.covariance() - self.between())
+        if not len(rows):
+            raise InputError(
+                f"{self.origin}: each speaker's vectors are all equal, so {purpose} cannot be fitted"
+            )
+        return rows
+
+    def after(self, transform: Shift | Projection) -> "Statistics":
+        """The statistics of the transformed vectors, without another pass."""
+        mean = self.mean - transform.mean
+        if isinstance(transform, Shift):
+            return replace(self, mean=mean)
+        matrix = transform.matrix
+        means = None if self.speaker_means is None else self.speaker_means @ matrix.T
+        scatter = matrix @ self.covariance() @ matrix.T * self.count
+        return replace(self, mean=matrix @ mean, scatter=scatter, speaker_means=means, magnitude=0.0)
+
+
+def gather_statistics(
+    embeddings: Embeddings, chain: Chain, speakers: np.ndarray | None = None, scatter: bool = True
+) -> Statistics:
+    """`speakers` numbers each vector's speaker from 0, with no gaps."""
+    runs = spans(len(embeddings), REDUCTION_ROWS)
+    with naming_faults(embeddings.ids, embeddings.origin):
+        calls = row_calls(embeddings.vectors, runs, _sum_run, graph.hold((chain, speakers, scatter)))
+        total = graph.reduce(calls, _Sums.merge, "gather statistics")
+    result = Statistics(
+        embeddings.origin, total.count, total.mean, total.scatter, float(total.mean @ total.mean)
+    )
+    if speakers is None:
+        return result
+    counts = np.bincount(speakers)
+    return replace(
+        result, speaker_counts=counts, speaker_means=total.speakers.sums / counts[:, None] - total.mean
+    )
+
+
+@dataclass(frozen=True)
+class _Sums:
+    """Each part's scatter is about its own mean, so a large offset costs no precision."""
+
+    count: int
+    mean: np.ndarray
+    scatter: np.ndarray | None
+    speakers: GroupSums | None
+
+    @staticmethod
+    def merge(parts: list["_Sums"]) -> "_Sums":
+        counts, means = np.array([part.count for part in parts]), np.array([part.mean for part in parts])
+        mean = counts @ means / counts.sum()
+        scatters = [part.scatter for part in parts if part.scatter is not None]
+        speakers = [part.speakers for part in parts if part.speakers is not None]
+        scatter = sum(scatters, (means - mean).T * counts @ (means - mean)) if scatters else None
+        return _Sums(int(counts.sum()), mean, scatter, GroupSums.merge(speakers) if speakers else None)
+
+
+def _sum_run(vectors: np.ndarray, run: slice, wanted: tuple[Chain, np.ndarray | None, bool]) -> _Sums:
+    chain, speakers, with_scatter = wanted
+    vectors = apply_chain(chain, vectors)
+    mean, scatter = vectors.mean(axis=0, dtype=np.float64), None
+    if with_scatter:
+        centred = vectors - mean
+        scatter = centred.T @ centred
+    return _Sums(
+        len(vectors), mean, scatter, None if speakers is None else GroupSums.of(vectors, speakers[run])
+    )

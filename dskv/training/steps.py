@@ -1,0 +1,137 @@
+"""Transforms before they are fitted: what `--steps` names."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from dskv.data.embeddings import Embeddings
+from dskv.errors import InputError, require_choice
+from dskv.scoring.transforms import Chain, Projection, Rescale, Shift
+from dskv.training.statistics import Statistics, gather_statistics
+
+
+@dataclass(frozen=True)
+class Center:
+    """Subtract the training mean."""
+
+    name: ClassVar[str] = "center"
+
+    def fit(self, statistics: Statistics) -> Shift:
+        return Shift(statistics.mean)
+
+
+@dataclass(frozen=True)
+class Whiten:
+    """Centre, and give unit variance to the `dims` widest directions, or to all that have any."""
+
+    name: ClassVar[str] = "whiten"
+    dims: int | None = None
+
+    def fit(self, statistics: Statistics) -> Projection:
+        rows = statistics.whitening(statistics.covariance())
+        _require_dims(self, len(rows), "the vectors span", statistics.origin)
+        return Projection(self.name, statistics.mean, rows[: self.dims])
+
+
+@dataclass(frozen=True)
+class Lda:
+    """Centre, and keep the `dims` directions that best separate speakers, at unit within-speaker variance."""
+
+    name: ClassVar[str] = "lda"
+    dims: int
+
+    def fit(self, statistics: Statistics) -> Projection:
+        rows, speakers = statistics.within_whitening("LDA"), len(statistics.speakers()[0])
+        _require_dims(self, speakers - 1, f"the means of {speakers:,} speakers span", statistics.origin)
+        _require_dims(self, len(rows), "each speaker's vectors vary in", statistics.origin)
+        _, directions = np.linalg.eigh(rows @ statistics.between() @ rows.T)
+        return Projection(self.name, statistics.mean, directions.T[::-1][: self.dims] @ rows)
+
+
+@dataclass(frozen=True)
+class Wccn:
+    """Give the pooled within-speaker covariance unit variance in every direction."""
+
+    name: ClassVar[str] = "wccn"
+
+    def fit(self, statistics: Statistics) -> Projection:
+        return Projection(self.name, np.zeros_like(statistics.mean), statistics.within_whitening("WCCN"))
+
+
+@dataclass(frozen=True)
+class LengthNorm:
+    """Scale each vector to length 1 or, as Kaldi does, to the square root of its dimension."""
+
+    name: ClassVar[str] = "length-norm"
+    sqrt_dim: bool = False
+
+
+Step = Center | Whiten | Lda | Wccn | LengthNorm
+STEPS: dict[str, Any] = {step.name: step for step in (Center, Whiten, Lda, Wccn, LengthNorm)}
+
+
+def parse_steps(steps: str | Sequence[str | Step] | None) -> list[Step]:
+    """
+    >>> parse_steps("center, lda:150")
+    [Center(), Lda(dims=150)]
+    """
+    parts = steps.split(",") if isinstance(steps, str) else steps or ()
+    return [
+        part if isinstance(part, Step) else _parse_step(part) for part in parts if part not in ("", "none")
+    ]
+
+
+def _parse_step(text: str) -> Step:
+    name, colon, dims = str(text).strip().lower().partition(":")
+    step = STEPS[require_choice(name, STEPS, "step")]
+    if not colon and step is not Lda:
+        return step()
+    if step not in (Whiten, Lda):
+        raise InputError(f"the step {name} takes no size: write it without ':{dims}'")
+    if not dims.strip().isdecimal():
+        raise InputError(f"the step {text!r} needs a whole number of dimensions, as in {name}:100")
+    return step(int(dims))
+
+
+def fit_chain(
+    embeddings: Embeddings, steps: Sequence[Step], for_plda: bool
+) -> tuple[Chain, Statistics | None]:
+    """Fit the steps in order. With `for_plda`, also return the statistics of the chain's output.
+
+    Linear steps carry the statistics along, so only a length norm costs another pass.
+    """
+    chain: Chain = ()
+    statistics, dim = None, embeddings.dim
+    for place, step in enumerate(steps):
+        if isinstance(step, LengthNorm):
+            chain, statistics = (*chain, Rescale(math.sqrt(dim) if step.sqrt_dim else 1.0)), None
+            continue
+        statistics = statistics or _statistics_for(embeddings, chain, steps[place:], for_plda)
+        transform = step.fit(statistics)
+        chain, statistics = (*chain, transform), statistics.after(transform)
+        dim = len(statistics.mean)
+    return chain, (statistics or _statistics_for(embeddings, chain, [], True)) if for_plda else None
+
+
+def _statistics_for(
+    embeddings: Embeddings, chain: Chain, steps: Sequence[Step], for_plda: bool
+) -> Statistics:
+    """Just what the steps up to the next length norm, or the PLDA after them, will use."""
+    names = [step.name for step in steps] + ["plda"] * for_plda + [LengthNorm.name]
+    users = names[: names.index(LengthNorm.name)]
+    labelled = [name.upper() for name in users if name in ("lda", "wccn", "plda")]
+    speakers = embeddings.speaker_codes(labelled[0])[1] if labelled else None
+    return gather_statistics(embeddings, chain, speakers, scatter=set(users) != {Center.name})
+
+
+def _require_dims(step: Whiten | Lda, available: int, reason: str, origin: str) -> None:
+    if not available:
+        raise InputError(f"{origin}: cannot fit {step.name}, because {reason} no dimension at all")
+    if step.dims is not None and not 1 <= step.dims <= available:
+        raise InputError(
+            f"{origin}: cannot fit {step.name}:{step.dims}, because {reason} {available} dimensions; "
+            f"ask for 1 to {available}"
+        )
