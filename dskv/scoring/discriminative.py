@@ -1,0 +1,1 @@
+"""Discriminatively trained PLDA."""
