@@ -1,0 +1,137 @@
+"""Whatever a caller passes for audio or features, as the front end's own objects."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from dskv.api.inputs import Labels, is_path
+from dskv.data.embeddings import Embeddings
+from dskv.data.ids import as_text
+from dskv.data.store import names_store, open_store
+from dskv.errors import InputError, require_choice
+from dskv.formats.recordings import list_recordings
+from dskv.frontend.audio import Recording
+from dskv.frontend.models import Extractor, FeatureSettings, Ubm
+from dskv.frontend.speech import Audio, Features, Speech
+from dskv.scoring.model_store import load_model
+
+SETTING_NAMES = tuple(field.name for field in fields(FeatureSettings))
+SIDES = {"a": 1, "b": 2}
+LARGEST_FEATURE = 1e6
+
+
+def as_model(value: Any, *kinds: type) -> Any:
+    """A path or a model. An extractor serves as its UBM."""
+    model = load_model(value) if is_path(value) else value
+    if isinstance(model, Extractor) and Extractor not in kinds:
+        model = model.ubm
+    if not isinstance(model, kinds):
+        needed = "train-extractor" if Extractor in kinds else "train-ubm or train-extractor"
+        raise InputError(f"{value if is_path(value) else 'the model'} is not a model from dskv {needed}")
+    return model
+
+
+@dataclass(frozen=True)
+class SpeechReader:
+    """Opens a command's sets of speech, which share their labels and their options for audio."""
+
+    labels: Labels
+    where: str | None = None
+    channel: int | str | None = None
+    skip_bad: bool = False
+
+    def for_training(self, value: Any, options: Mapping[str, Any]) -> Speech:
+        """`options` are fields of `FeatureSettings`, with None for the default."""
+        for name in options:
+            require_choice(name, SETTING_NAMES, "option")
+        given = {name: value for name, value in options.items() if value is not None}
+        speech = self._open(value, FeatureSettings(**given), "the audio", None)
+        self.labels.require_used()
+        if isinstance(speech, Features):
+            require_settings(given, speech.settings, speech.index.origin)
+        return speech
+
+    def for_model(self, value: Any, ubm: Ubm, role: str = "the audio", where: str | None = None) -> Speech:
+        """Speech with the features that `ubm` was trained on."""
+        speech = self._open(value, ubm.settings, role, where)
+        origin = speech.index.origin
+        if ubm.settings and speech.settings:
+            require_settings(vars(ubm.settings), speech.settings, origin)
+        if speech.dim != ubm.means.shape[1]:
+            raise InputError(f"{origin} has {speech.dim} features a frame, but the model is a {ubm}")
+        return speech
+
+    def _open(self, value: Any, settings: FeatureSettings | None, role: str, where: str | None) -> Speech:
+        if is_path(value) and (
+            names_store(value) or "://" in str(value) or Path(value, "zarr.json").is_file()
+        ):
+            value = Features.from_store(open_store(value, "features"))
+        elif isinstance(value, Mapping) and not any(map(is_path, value.values())):
+            value = _features_in_memory(value, role)
+        if isinstance(value, Features):
+            return replace(value, index=self.labels.apply(value.index, self.where, where))
+        if settings is None:
+            raise InputError(
+                "the model was trained on features made elsewhere: pass such features, not audio"
+            )
+        files, origin = _files(value, role), str(value) if is_path(value) else role
+        index = Embeddings(files["id"], np.arange(len(files))[:, None], origin=origin)
+        index = self.labels.apply(index, self.where, where)
+        columns = index.ids, files["path"].gather(index.vectors[:].ravel()), self._channels(index)
+        recordings = [Recording(*entry) for entry in zip(*columns, strict=True)]
+        return Audio.open(index, recordings, settings, self.skip_bad)
+
+    def _channels(self, index: Embeddings) -> list[int | None]:
+        if self.channel is None:
+            return [None] * len(index)
+        if self.channel in index.metadata.columns:
+            return list(map(_channel_number, index.metadata[str(self.channel)]))
+        return [_channel_number(self.channel)] * len(index)
+
+
+def require_settings(wanted: Mapping[str, Any], settings: FeatureSettings | None, origin: str) -> None:
+    for name, value in wanted.items():
+        if (own := getattr(settings, name, None)) != value:
+            raise InputError(
+                f"{origin} was made with {name} = {own}, where {value} is needed: start again from the audio"
+            )
+
+
+def _channel_number(value: Any) -> int:
+    text = str(value).lower()
+    if text not in SIDES and not (text.isdecimal() and int(text) > 0):
+        raise InputError(
+            f"{value!r} is not a channel: use a number from 1, a, b, or a --metadata column of those"
+        )
+    return SIDES.get(text) or int(text)
+
+
+def _files(value: Any, role: str) -> pl.DataFrame:
+    if is_path(value):
+        return list_recordings(value)
+    if not isinstance(value, Mapping) or not all(map(is_path, value.values())):
+        raise InputError(
+            f"{role} must be a folder, a wav.scp, features, or a mapping from ids to paths or to frames"
+        )
+    paths = [str(Path(path).absolute()) for path in value.values()]
+    return pl.DataFrame({"id": as_text(list(value), role), "path": paths})
+
+
+def _features_in_memory(segments: Mapping[Any, Any], role: str) -> Features:
+    if not segments:
+        raise InputError(f"{role} has no segment")
+    arrays = [np.asarray(frames) for frames in segments.values()]
+    for name, frames in zip(segments, arrays, strict=True):
+        if frames.ndim != 2 or not frames.size or frames.shape[1:] != arrays[0].shape[1:]:
+            raise InputError(
+                f"{role}: {name!r} has the shape {frames.shape}; give frames of one width as rows"
+            )
+        if frames.dtype.kind not in "fiu" or not np.abs(frames).max() <= LARGEST_FEATURE:
+            raise InputError(f"{role}: {name!r} holds values that are not numbers within {LARGEST_FEATURE:g}")
+    lengths = np.array([len(frames) for frames in arrays])
+    index = Embeddings(as_text(list(segments), role), lengths[:, None], origin=role)
+    return Features.of(index, lengths, np.concatenate(arrays, dtype=np.float32), None)

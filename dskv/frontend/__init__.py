@@ -1,0 +1,1 @@
+"""Audio to features to i-vectors, and the GMM-UBM system."""

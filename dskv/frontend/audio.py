@@ -1,0 +1,115 @@
+"""Reading one recording."""
+
+import math
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dskv.errors import InputError
+
+MAX_HOURS = 4
+LOWEST_RATE, HIGHEST_RATE = 4000, 384_000
+# Samples are on the scale of 16-bit integers, as in Kaldi.
+FULL_SCALE = 32768
+READ_SAMPLES = 1 << 20
+SPHERE_HEADER_BYTES = 1024
+# A program that writes WAV to a pipe cannot know the length, and declares one of about 2 or 4 GB.
+UNKNOWN_LENGTH = 0x7F000000
+
+
+class BadAudio(Exception):
+    """Why a recording is unreadable or silent. The caller names it, and stops or skips it."""
+
+
+def soundfile() -> Any:
+    try:
+        import soundfile
+    except (ImportError, OSError):
+        raise InputError("reading audio needs soundfile: pip install 'dskv[audio]'") from None
+    return soundfile
+
+
+@dataclass(frozen=True)
+class Recording:
+    """`channel` counts from 1, and is None when the file must have only one."""
+
+    id: str
+    path: str
+    channel: int | None = None
+
+    def __str__(self) -> str:
+        return f"the recording {self.id!r} ({self.path})"
+
+    def probe(self) -> tuple[float, int]:
+        """Its seconds and its sample rate, from the header alone."""
+        with self._open() as sound:
+            return sound.frames / sound.samplerate, sound.samplerate
+
+    def read(self, rate: int) -> np.ndarray:
+        with self._open() as sound:
+            own_rate, samples, done = sound.samplerate, np.empty(sound.frames, np.float32), 0
+            while done < len(samples):
+                block = sound.read(min(READ_SAMPLES, len(samples) - done), "float32", always_2d=True)
+                if not len(block):
+                    raise BadAudio("is cut short")
+                samples[done : done + len(block)] = block[:, (self.channel or 1) - 1]
+                done += len(block)
+        if not max(samples.max(), -samples.min()) <= FULL_SCALE:
+            raise BadAudio("holds samples that are NaN, infinite or far out of range")
+        samples *= FULL_SCALE
+        if own_rate == rate:
+            return samples
+        from scipy.signal import resample_poly
+
+        common = math.gcd(rate, own_rate)
+        return resample_poly(samples, rate // common, own_rate // common)
+
+    @contextmanager
+    def _open(self) -> Iterator[Any]:
+        library, path = soundfile(), Path(self.path)
+        try:
+            if path.exists() and not path.is_file():
+                raise BadAudio("is not a plain file")
+            with path.open("rb") as stream:
+                header = stream.read(SPHERE_HEADER_BYTES)
+            if header.startswith(b"NIST_1A") and b"shorten" in header:
+                raise BadAudio("is SPHERE compressed by shorten, which sph2pipe must first convert to WAV")
+            with library.SoundFile(os.fsencode(path)) as sound:
+                self._check(sound, header)
+                yield sound
+        except OSError as error:
+            raise BadAudio(f"cannot be read ({error.strerror})") from None
+        except (library.SoundFileError, TypeError) as error:
+            cause = getattr(error, "error_string", str(error)).rstrip(".")
+            raise BadAudio(f"cannot be read as audio ({cause})") from None
+
+    def _check(self, sound: Any, header: bytes) -> None:
+        if self.channel is None and sound.channels > 1:
+            raise InputError(f"{self} has {sound.channels} channels: choose one with --channel")
+        if (self.channel or 1) > sound.channels:
+            raise InputError(f"{self} has no channel {self.channel}, only {sound.channels}: check --channel")
+        if not sound.frames:
+            raise BadAudio("holds no samples")
+        if _is_truncated(sound, header):
+            raise BadAudio("is shorter than its header says")
+        if not LOWEST_RATE <= sound.samplerate <= HIGHEST_RATE:
+            raise BadAudio(f"has a sample rate outside {LOWEST_RATE:,} to {HIGHEST_RATE:,} Hz")
+        if sound.frames > MAX_HOURS * 3600 * sound.samplerate:
+            raise BadAudio(f"is over the limit of {MAX_HOURS} hours, or does not state its length")
+
+
+def _is_truncated(sound: Any, header: bytes) -> bool:
+    """libsndfile reads what there is of a WAV or SPHERE file without complaint."""
+    if sound.format == "NIST":
+        found = re.search(rb"sample_count -i (\d+)", header)
+        declared = int(found[1]) if found else 0
+        # Some corpora count the samples of both channels together.
+        return declared > sound.frames and declared != sound.frames * sound.channels
+    sizes = re.search(r"^data : (\d+) \(should be (\d+)\)", sound.extra_info, re.MULTILINE)
+    return sizes is not None and int(sizes[2]) < int(sizes[1]) < UNKNOWN_LENGTH

@@ -1,0 +1,251 @@
+"""Sets of speech, as audio or as features, and passes over their segments.
+
+A set's ids and metadata are an `Embeddings`, its `index`, so that labels, selection and enrolment work as
+they do for vectors. Each of its "vectors" only says where the segment is.
+"""
+
+import itertools
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from dskv.data.arrays import Rows, spans
+from dskv.data.embeddings import Embeddings
+from dskv.data.output import PathLike
+from dskv.data.store import Store, write_store
+from dskv.engine import graph
+from dskv.engine.graph import Call
+from dskv.errors import InputError
+from dskv.frontend.audio import BadAudio, Recording, soundfile
+from dskv.frontend.models import FeatureSettings
+from dskv.frontend.shelf import Joined, Shelf
+
+FEWEST_TASKS = 16
+RUN_FRAMES, FEWEST_RUN_FRAMES = 1 << 18, 1 << 13
+READ_GAP_FRAMES = 1 << 13
+PROBES_A_TASK = 256
+logger = logging.getLogger("dskv")
+
+
+def frame_runs(lengths: np.ndarray) -> list[slice]:
+    """Consecutive segments, cut so that each task has a similar number of frames."""
+    size = np.clip(lengths.sum() // FEWEST_TASKS, FEWEST_RUN_FRAMES, RUN_FRAMES)
+    cuts = np.flatnonzero(np.diff((np.cumsum(lengths) - lengths) // size)) + 1
+    return [slice(*pair) for pair in itertools.pairwise([0, *cuts.tolist(), len(lengths)])]
+
+
+def with_column(index: Embeddings, name: str, values: np.ndarray) -> Embeddings:
+    columns = {column.name: column for column in index.metadata}
+    return replace(index, metadata=pl.DataFrame(columns | {name: pl.Series(values)}))
+
+
+@dataclass(frozen=True, repr=False)
+class Features:
+    """Segment i is `frames[first:last]`, where `first, last = index.vectors[i]`."""
+
+    index: Embeddings
+    frames: Rows
+    settings: FeatureSettings | None = None
+
+    @classmethod
+    def of(
+        cls, index: Embeddings, lengths: np.ndarray, frames: Rows, settings: FeatureSettings | None
+    ) -> "Features":
+        ends = np.cumsum(lengths, dtype=np.int64)
+        return cls(replace(index, vectors=np.column_stack([ends - lengths, ends])), frames, settings)
+
+    @classmethod
+    def from_store(cls, store: Store) -> "Features":
+        names = [name for name in store.names if name not in ("segment", "feature", "frames")]
+        ids, lengths = store.column("segment").rename("id"), store.load("frames")
+        index = Embeddings(
+            ids, lengths[:, None], pl.DataFrame([store.column(n) for n in names]), store.origin
+        )
+        settings = store.attrs["settings"]
+        return cls.of(index, lengths, store.array("feature"), settings and FeatureSettings(**settings))
+
+    def __repr__(self) -> str:
+        return f"<dskv features: {len(self.index):,} segments, {self.lengths.sum():,} frames of {self.dim}>"
+
+    def __getitem__(self, segment: str) -> np.ndarray:
+        """One segment's frames, by id."""
+        if (row := self.index.ids.index_of(segment)) is None:
+            raise KeyError(segment)
+        return self.frames[slice(*self.index.vectors[row : row + 1][0].tolist())]
+
+    @property
+    def dim(self) -> int:
+        return self.frames.shape[1]
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return np.diff(self.index.vectors[:]).ravel()
+
+    def take(self, rows: np.ndarray) -> "Features":
+        return replace(self, index=self.index.take(rows))
+
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        """Write a store of `feature(frame, dim)`, with the number of `frames(segment)`."""
+        whole = self if self.lengths.sum() == self.frames.shape[0] else _gathered(self)
+        contents = self.index.contents()
+        del contents.variables["vector"]
+        contents.variables["frames"] = (("segment",), self.lengths)
+        contents.variables["feature"] = (("frame", "dim"), whole.frames)
+        contents.kind, contents.attrs = "features", {"settings": self.settings and asdict(self.settings)}
+        write_store(path, contents, overwrite)
+
+    def features(self) -> "Features":
+        return self
+
+    def calls(self, runs: Sequence[slice], function: Callable[..., Any], *arguments: Any) -> list[Call]:
+        """`function(iterator of each segment's frames, *arguments)` for each run of segments."""
+        frames = graph.hold(self.frames) if isinstance(self.frames, Joined) else graph.share(self.frames)
+        bounds = self.index.vectors[:]
+        return [Call(_on_frames, frames, bounds[run], function, *arguments) for run in runs]
+
+    def map(
+        self, runs: Sequence[slice], label: str, function: Callable[..., Any], *arguments: Any
+    ) -> tuple[Embeddings, list[Any]]:
+        """The segments that were used, and the results of `calls`."""
+        return self.index, graph.compute(self.calls(runs, function, *arguments), label)
+
+
+def _on_frames(frames: Rows, bounds: np.ndarray, function: Callable[..., Any], *arguments: Any) -> Any:
+    def segments() -> Iterator[np.ndarray]:
+        # Neighbours are read together: one read a segment would decode each chunk many times.
+        gaps = bounds[1:, 0] - bounds[:-1, 1]
+        apart = (gaps < 0) | (gaps > READ_GAP_FRAMES) | (np.diff(bounds[:, 0] // RUN_FRAMES) != 0)
+        for near in np.split(bounds, np.flatnonzero(apart) + 1):
+            values = frames[int(near[0, 0]) : int(near[-1, 1])]
+            for first, last in near - near[0, 0]:
+                graph.checkpoint()
+                yield values[first:last]
+
+    return function(segments(), *arguments)
+
+
+@dataclass(frozen=True)
+class Audio:
+    """Recordings whose headers are sound. Their features are computed as they are needed."""
+
+    index: Embeddings
+    recordings: Sequence[Recording]
+    settings: FeatureSettings
+    skip_bad: bool
+
+    @classmethod
+    def open(
+        cls, index: Embeddings, recordings: Sequence[Recording], settings: FeatureSettings, skip_bad: bool
+    ) -> "Audio":
+        """Read every header, so that most faults show before the long work. This settles the sample rate."""
+        soundfile()
+        calls = [Call(_probe, tuple(recordings[run]), skip_bad) for run in spans(len(index), PROBES_A_TASK)]
+        found = list(itertools.chain(*graph.compute(calls, "check audio")))
+        index, kept = _without_faults(index, found)
+        seconds, rates = np.array([found[row] for row in kept]).T
+        if settings.sample_rate is None:
+            settings = replace(settings, sample_rate=int(np.clip(rates.min(), 8000, settings.rate)))
+        if narrow := np.count_nonzero(rates < settings.rate):
+            logger.warning(
+                "%s: %s recordings, such as %r, are sampled below %s Hz and lack the features' upper band",
+                *(index.origin, f"{narrow:,}", index.ids[int(rates.argmin())], f"{settings.rate:,}"),
+            )
+        return cls(with_column(index, "duration", seconds), [recordings[r] for r in kept], settings, skip_bad)
+
+    @property
+    def dim(self) -> int:
+        return self.settings.dim
+
+    @property
+    def lengths(self) -> np.ndarray:
+        """Frames, before speech detection."""
+        return (self.index.metadata["duration"].to_numpy() * 1000 / self.settings.shift_ms).astype(np.int64)
+
+    def take(self, rows: np.ndarray) -> "Audio":
+        return replace(self, index=self.index.take(rows), recordings=[self.recordings[row] for row in rows])
+
+    def features(self) -> Features:
+        return _gathered(self)
+
+    def map(
+        self, runs: Sequence[slice], label: str, function: Callable[..., Any], *arguments: Any
+    ) -> tuple[Embeddings, list[Any]]:
+        """As `Features.map`. A run in which every recording is skipped has no result."""
+        # Loaded before the pass, so that its limit on BLAS threads reaches SciPy's copy too.
+        from dskv.frontend.features import speech_features
+
+        reading = speech_features, self.settings, self.skip_bad
+        calls = [Call(_on_audio, tuple(self.recordings[run]), reading, function, *arguments) for run in runs]
+        results = graph.compute(calls, label)
+        found = [length for lengths, _ in results for length in lengths]
+        index, kept = _without_faults(self.index, found)
+        seconds = np.array([found[row] for row in kept]) * self.settings.shift_samples / self.settings.rate
+        return with_column(index, "speech_duration", seconds), [r for _, r in results if r is not None]
+
+
+Speech = Audio | Features
+
+
+def _gathered(speech: Speech) -> Features:
+    shelf = Shelf(4 * speech.dim * speech.lengths.sum())
+    index, results = speech.map(frame_runs(speech.lengths), "compute features", _shelve, shelf)
+    parts, lengths = zip(*results, strict=True)
+    graph.share(parts[0])  # Refuses a work folder that the workers do not all see.
+    return Features.of(index, np.concatenate(lengths), Joined(parts, shelf), speech.settings)
+
+
+def _shelve(segments: Iterator[np.ndarray], shelf: Shelf) -> tuple[Rows, list[int]]:
+    frames = list(segments)
+    return shelf.put(np.concatenate(frames)), list(map(len, frames))
+
+
+def _probe(recordings: Sequence[Recording], skip_bad: bool) -> list[Any]:
+    found: list[Any] = []
+    for recording in recordings:
+        try:
+            found.append(recording.probe())
+        except BadAudio as fault:
+            found.append(_skipped(recording, fault, skip_bad))
+    return found
+
+
+def _on_audio(
+    recordings: Sequence[Recording], reading: tuple, function: Callable[..., Any], *arguments: Any
+) -> tuple[list[int | str], Any]:
+    (analysis, settings, skip_bad), found = reading, list[int | str]()
+
+    def segments() -> Iterator[np.ndarray]:
+        for recording in recordings:
+            graph.checkpoint()
+            try:
+                frames = analysis(recording.read(settings.rate), settings)
+            except BadAudio as fault:
+                found.append(_skipped(recording, fault, skip_bad))
+            else:
+                found.append(len(frames))
+                yield frames
+
+    rest = segments()
+    first = next(rest, None)
+    return found, None if first is None else function(itertools.chain([first], rest), *arguments)
+
+
+def _skipped(recording: Recording, fault: BadAudio, skip_bad: bool) -> str:
+    if not skip_bad:
+        raise InputError(f"{recording} {fault}; mend it, leave it out, or pass --skip-bad") from None
+    return f"{recording} {fault}"
+
+
+def _without_faults(index: Embeddings, found: Sequence[Any]) -> tuple[Embeddings, np.ndarray]:
+    """The segments for which something other than a message was found, and their rows."""
+    faults = [entry for entry in found if isinstance(entry, str)]
+    for fault in faults:
+        logger.warning("skipped: %s", fault)
+    if len(faults) == len(found):
+        raise InputError(f"{index.origin}: no recording is usable; {faults[0]}")
+    kept = np.flatnonzero([not isinstance(entry, str) for entry in found])
+    return index.take(kept), kept

@@ -1,0 +1,128 @@
+"""Training the universal background model: growth by splitting, then EM over all frames."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from dskv.engine import graph
+from dskv.engine.graph import Call
+from dskv.errors import InputError
+from dskv.frontend.mixture import Mixture
+from dskv.frontend.models import Ubm
+from dskv.frontend.shelf import MEMORY_BYTES
+from dskv.frontend.speech import Features, frame_runs
+
+MAX_COMPONENTS = 8192
+GROWTH_FRAMES, GROWTH_ITERATIONS = 1 << 19, 3
+FEWEST_FRAMES_A_COMPONENT = 10
+# Each half of a Gaussian has its mean this many standard deviations from the middle.
+SPLIT_OFFSET = np.sqrt(2 / np.pi)
+VARIANCE_FLOOR = 0.01
+LEAST_COUNT = 1e-3
+logger = logging.getLogger("dskv")
+
+
+def fit_ubm(features: Features, components: int, iterations: int) -> Ubm:
+    total = int(features.lengths.sum())
+    if total < FEWEST_FRAMES_A_COMPONENT * components:
+        raise InputError(
+            f"{features.index.origin} has {total:,} frames of speech, too few for {components:,} components "
+            f"at {FEWEST_FRAMES_A_COMPONENT} each: add speech or lower --components"
+        )
+    stride = -(-total // GROWTH_FRAMES)
+    sample = _held_frames(features, stride)
+    ubm = _single_gaussian(graph.reduce([Call(_moments, run) for run in sample], _pooled, "train UBM"))
+    if not (ubm.variances > 0).all():
+        raise InputError(f"{features.index.origin}: feature {ubm.variances.argmin()} never varies; remove it")
+    spread = ubm.variances[0]
+    while len(ubm.weights) < components:
+        ubm = _split(ubm, components, spread)
+        for _ in range(GROWTH_ITERATIONS if len(ubm.weights) < components else 0):
+            mixture = Mixture.of(ubm)
+            ubm, _ = _improve(ubm, mixture, _calls(sample, mixture), spread)
+
+    if stride > 1:
+        sample = _held_frames(features, 1) if 4 * total * features.dim <= MEMORY_BYTES else []
+    runs, history = frame_runs(features.lengths), []
+    for iteration in range(iterations):
+        mixture = Mixture.of(ubm)
+        calls = _calls(sample, mixture) or features.calls(runs, _sum_segments, graph.hold(mixture))
+        ubm, log_likelihood = _improve(ubm, mixture, calls, spread)
+        history.append(log_likelihood)
+        logger.info(
+            "UBM iteration %d of %d: log likelihood %.4f a frame", iteration + 1, iterations, history[-1]
+        )
+    record = {"segments": len(features.index), "frames": total, "log_likelihood": history}
+    return replace(ubm, settings=features.settings, history=record)
+
+
+def _held_frames(features: Features, stride: int) -> list[graph.Held]:
+    """One frame in every `stride`."""
+    runs = frame_runs(features.lengths)
+    parts = graph.persist(features.calls(runs, _joined, stride), "read features")
+    if stride == 1:
+        return parts
+    step = max(1, len(parts) // 16)
+    return graph.persist(
+        [Call(np.concatenate, parts[at : at + step]) for at in range(0, len(parts), step)], "sample"
+    )
+
+
+def _joined(segments: Iterator[np.ndarray], stride: int = 1) -> np.ndarray:
+    return np.ascontiguousarray(np.concatenate(list(segments))[::stride])
+
+
+def _moments(frames: np.ndarray) -> list[tuple[int, np.ndarray, np.ndarray]]:
+    return [(len(frames), frames.mean(axis=0, dtype=np.float64), frames.var(axis=0, dtype=np.float64))]
+
+
+def _pooled(parts: list[list]) -> list:
+    return [entry for part in parts for entry in part]
+
+
+def _single_gaussian(moments: list[tuple[int, np.ndarray, np.ndarray]]) -> Ubm:
+    counts, means, variances = map(np.array, zip(*moments, strict=True))
+    mean = counts @ means / counts.sum()
+    return Ubm(np.ones(1), mean[None], (counts @ (variances + (means - mean) ** 2) / counts.sum())[None])
+
+
+def _split(ubm: Ubm, most: int, spread: np.ndarray) -> Ubm:
+    """Double the components: halve the heaviest, again and again, across its relatively widest dimension."""
+    count, wanted = len(ubm.weights), min(2 * len(ubm.weights), most)
+    rows = np.arange(wanted) % count
+    weights, means, variances = ubm.weights[rows], ubm.means[rows], ubm.variances[rows]
+    for new in range(count, wanted):
+        old = weights[:new].argmax()
+        dim = (variances[old] / spread).argmax()
+        offset = SPLIT_OFFSET * np.sqrt(variances[old, dim])
+        weights[old] /= 2
+        variances[old, dim] = max(variances[old, dim] - offset**2, VARIANCE_FLOOR * spread[dim])
+        weights[new], means[new], variances[new] = weights[old], means[old], variances[old]
+        means[[old, new], dim] += -offset, offset
+    return Ubm(weights, means, variances)
+
+
+def _calls(runs: list[graph.Held], mixture: Mixture) -> list[Call]:
+    held = graph.hold(mixture) if runs else None
+    return [Call(Mixture.sums, held, run, 2) for run in runs]
+
+
+def _sum_segments(segments: Iterator[np.ndarray], mixture: Mixture) -> tuple[np.ndarray, float]:
+    return mixture.sums(_joined(segments), 2)
+
+
+def _added(parts: list[tuple[np.ndarray, float]]) -> tuple:
+    return tuple(sum(values) for values in zip(*parts, strict=True))
+
+
+def _improve(ubm: Ubm, mixture: Mixture, calls: list[Call], spread: np.ndarray) -> tuple[Ubm, float]:
+    """One step of EM, and the log likelihood a frame before it. A component with no frames stays put."""
+    sums, log_likelihood = graph.reduce(calls, _added, "train UBM")
+    counts = sums[:, :1]
+    first, second = np.hsplit(sums[:, 1:] / counts, 2)
+    is_used = counts > LEAST_COUNT
+    means = np.where(is_used, first + mixture.centre, ubm.means)
+    variances = np.where(is_used, np.maximum(second - first**2, VARIANCE_FLOOR * spread), ubm.variances)
+    return Ubm(counts[:, 0] / counts.sum(), means, variances), float(log_likelihood / counts.sum())

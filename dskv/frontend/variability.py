@@ -1,0 +1,255 @@
+"""The total-variability model of Dehak and others: i-vectors, and EM for its matrix.
+
+Offsets and the matrix T are in units of each component's standard deviations. A segment with counts n_c
+and summed offsets f_c has a Gaussian posterior for its i-vector, with
+
+    precision L = I + sum_c n_c T_c'T_c        mean w = L^-1 b,   b = sum_c T_c'f_c
+
+and is (w'b - log|L|) / 2 more likely, in logs, than under the UBM alone. EM sets
+
+    T_c = (sum f_c w') (sum n_c (L^-1 + w w'))^-1
+
+and then rescales T so that the prior N(0, I) fits the posteriors (minimum divergence). Posteriors are
+split by segment and those two sums by component, so no task holds all of either.
+"""
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dskv.data.arrays import Rows, spans
+from dskv.data.embeddings import Embeddings
+from dskv.engine import graph
+from dskv.engine.graph import Call, Held
+from dskv.errors import InputError
+from dskv.frontend.mixture import Mixture
+from dskv.frontend.models import Extractor, Ubm
+from dskv.frontend.shelf import Shelf
+from dskv.frontend.speech import Features, Speech
+from dskv.kernels.symmetric import Cholesky, add_product, pack, packed_size
+
+MAX_DIM, MAX_TERM_BYTES = 1024, 4 << 30
+FEWEST_BATCHES, SMALLEST_BATCH, LARGEST_BATCH = 8, 16, 256
+BLOCKS, SMALLEST_BLOCK, LARGEST_BLOCK = 16, 64, 128
+BATCHES_A_SUM = 32
+INITIAL_VARIANCE = 0.1
+LEAST_COUNT = 1e-3
+logger = logging.getLogger("dskv")
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """A batch's `counts(component, segment)` and `offsets(component, dim, segment)`."""
+
+    counts: Rows
+    offsets: Rows
+
+
+@dataclass(frozen=True)
+class Posteriors:
+    """A batch's i-vectors and their packed second moments."""
+
+    means: Rows
+    moments: Rows
+
+
+@dataclass(frozen=True)
+class Terms:
+    """For a block of components, T as (component, dim, i-vector dim) and each T_c'T_c packed."""
+
+    block: slice
+    matrix: np.ndarray
+    squares: np.ndarray
+
+
+def require_size(components: int, feature_dim: int, dim: int) -> None:
+    if dim > components * feature_dim:
+        raise InputError(
+            f"--dim {dim} is more than the {components * feature_dim} means of the UBM; lower it"
+        )
+    if 4 * components * packed_size(dim) > MAX_TERM_BYTES:
+        raise InputError(
+            f"{components:,} components by {dim:,} dimensions is over the limit of {MAX_TERM_BYTES >> 30} GB "
+            "a worker: lower --components or --dim"
+        )
+
+
+def extract_ivectors(speech: Speech, model: Extractor) -> Embeddings:
+    terms = _held_terms([graph.share(model.matrix[block]) for block in _blocks(model.ubm)], model.ubm)
+    mixture = graph.hold(Mixture.of(model.ubm))
+    index, vectors = speech.map(_batches(speech), "extract", _extract, mixture, terms)
+    return replace(index, vectors=np.concatenate(vectors))
+
+
+def fit_extractor(features: Features, ubm: Ubm, dim: int, iterations: int, seed: int) -> Extractor:
+    count, frames = len(features.index), int(features.lengths.sum())
+    if count <= dim:
+        logger.warning("%s segments are too few to train %d dimensions well", f"{count:,}", dim)
+    shelf, mixture = Shelf(4 * count * ubm.means.size), graph.hold(Mixture.of(ubm))
+    _, statistics = features.map(_batches(features), "gather statistics", _statistics, mixture, shelf)
+
+    random, scale = np.random.default_rng(seed), (INITIAL_VARIANCE / dim) ** 0.5
+    matrices = Shelf(4 * ubm.means.size * dim)
+    matrix = [
+        matrices.put(scale * random.standard_normal((*ubm.means[block].shape, dim), np.float32))
+        for block in _blocks(ubm)
+    ]
+    history = []
+    for iteration in range(iterations):
+        matrix, gain = _improve(matrix, ubm, statistics, count, matrices)
+        history.append(gain / frames)
+        logger.info(
+            "matrix iteration %d of %d: log likelihood gain %.4f a frame",
+            iteration + 1,
+            iterations,
+            history[-1],
+        )
+    record = {"segments": count, "frames": frames, "seed": seed, "log_likelihood_gain": history}
+    return Extractor(ubm, np.concatenate([part[:] for part in matrix]), record)
+
+
+def _batches(speech: Speech) -> list[slice]:
+    count = len(speech.index)
+    batches = max(FEWEST_BATCHES, -(-count // LARGEST_BATCH))
+    return spans(count, max(SMALLEST_BATCH, -(-count // batches)))
+
+
+def _blocks(ubm: Ubm) -> list[slice]:
+    count = len(ubm.weights)
+    return spans(count, min(max(count // BLOCKS, SMALLEST_BLOCK), LARGEST_BLOCK))
+
+
+def _held_terms(matrix: Sequence[Rows], ubm: Ubm) -> list[Held]:
+    calls = [Call(_terms, part, block) for part, block in zip(matrix, _blocks(ubm), strict=True)]
+    return graph.persist(calls, "prepare matrix")
+
+
+def _terms(part: Rows, block: slice) -> Terms:
+    matrix = part[:]
+    dim = matrix.shape[2]
+    squares, nothing = np.empty((len(matrix), packed_size(dim)), np.float32), np.zeros(dim, np.float32)
+    for component, square in zip(matrix, squares, strict=True):
+        pack(component.T @ component, nothing, square)
+    return Terms(block, matrix, squares)
+
+
+def _statistics(segments: Iterator[np.ndarray], mixture: Mixture, shelf: Shelf | None = None) -> Statistics:
+    found = [[part.astype(np.float32) for part in mixture.statistics(frames)] for frames in segments]
+    arrays = [np.moveaxis(np.stack(parts), 0, -1) for parts in zip(*found, strict=True)]
+    return Statistics(*(map(shelf.put, arrays) if shelf else arrays))
+
+
+def _extract(segments: Iterator[np.ndarray], mixture: Mixture, terms: list[Terms]) -> np.ndarray:
+    return _solve(_statistics(segments, mixture), terms, with_moments=False)[0]
+
+
+def _solve(batch: Statistics, terms: list[Terms], with_moments: bool) -> tuple[np.ndarray, np.ndarray, float]:
+    """A batch's i-vectors, their second moments if asked for, and its gain in log likelihood."""
+    counts, offsets, dim = batch.counts[:], batch.offsets[:], terms[0].matrix.shape[2]
+    size = counts.shape[1]
+    packed, linear = np.zeros((size, packed_size(dim)), np.float32), np.zeros((size, dim))
+    for each in terms:
+        graph.checkpoint()
+        add_product(packed, counts[each.block].T, each.squares)
+        linear += offsets[each.block].reshape(-1, size).T @ each.matrix.reshape(-1, dim)
+    cholesky, means, gain = Cholesky(dim), np.empty((size, dim), np.float32), 0.0
+    for row in range(size):
+        if not cholesky.factor(packed[row], 1.0):
+            raise InputError("a segment's features are too far from the UBM to give an i-vector; check them")
+        means[row] = mean = cholesky.solve(linear[row])
+        if with_moments:
+            gain += (mean @ linear[row] - cholesky.log_determinant()) / 2
+            cholesky.second_moment(mean, packed[row])
+    return means, packed, float(gain)
+
+
+def _expect(
+    batch: Statistics, terms: list[Terms], shelf: Shelf
+) -> tuple[list[Posteriors], np.ndarray, float]:
+    means, moments, gain = _solve(batch, terms, with_moments=True)
+    return [Posteriors(shelf.put(means), shelf.put(moments))], moments.sum(axis=0, dtype=np.float64), gain
+
+
+def _merged(parts: list[tuple]) -> tuple:
+    return tuple(sum(values[1:], values[0]) for values in zip(*parts, strict=True))
+
+
+def _improve(
+    matrix: list[Rows], ubm: Ubm, statistics: list[Statistics], count: int, matrices: Shelf
+) -> tuple[list[Rows], float]:
+    """One step of EM, and the gain in log likelihood before it."""
+    dim, blocks = matrix[0].shape[2], _blocks(ubm)
+    shelf, terms = Shelf(4 * count * packed_size(dim)), _held_terms(matrix, ubm)
+    calls = [Call(_expect, batch, terms, shelf) for batch in statistics]
+    posteriors, moment, gain = graph.reduce(calls, _merged, "infer i-vectors")
+    del terms, calls
+    prior = Cholesky(dim)
+    prior.factor(moment / count)
+    rescaling = graph.hold(prior.lower.astype(np.float32))
+
+    # The last group is summed where it is used, so a small set never writes its sums out.
+    pairs = list(zip(statistics, posteriors, strict=True))
+    *groups, last = (tuple(pairs[group]) for group in spans(len(pairs), BATCHES_A_SUM))
+    sums = Shelf(8 * len(groups) * (len(ubm.weights) * packed_size(dim) + ubm.means.size * dim))
+    calls = [Call(_shelve_sums, group, block, sums) for block in blocks for group in groups]
+    earlier = graph.compute(calls, "sum by component") if calls else []
+    calls = [
+        Call(
+            _maximise,
+            part,
+            block,
+            last,
+            tuple(earlier[at * len(groups) :][: len(groups)]),
+            rescaling,
+            matrices,
+        )
+        for at, (part, block) in enumerate(zip(matrix, blocks, strict=True))
+    ]
+    return graph.compute(calls, "update matrix"), gain
+
+
+def _sums(group: Sequence[tuple[Statistics, Posteriors]], block: slice) -> list[np.ndarray]:
+    """For each of a block's components, its count and the two sums that EM needs."""
+    size, feature_dim, dim = (
+        block.stop - block.start,
+        group[0][0].offsets.shape[1],
+        group[0][1].means.shape[1],
+    )
+    totals, squares, cross = (
+        np.zeros(size),
+        np.zeros((size, packed_size(dim))),
+        np.zeros((size * feature_dim, dim)),
+    )
+    for batch, posteriors in group:
+        graph.checkpoint()
+        counts = batch.counts[block]
+        totals += counts.sum(axis=1, dtype=np.float64)
+        add_product(squares, counts, posteriors.moments[:])
+        cross += batch.offsets[block].reshape(len(cross), -1) @ posteriors.means[:]
+    return [totals, squares, cross.reshape(size, feature_dim, dim)]
+
+
+def _shelve_sums(group: Sequence[tuple[Statistics, Posteriors]], block: slice, shelf: Shelf) -> list[Rows]:
+    return [shelf.put(values) for values in _sums(group, block)]
+
+
+def _maximise(
+    part: Rows,
+    block: slice,
+    group: tuple,
+    earlier: tuple[list[Rows], ...],
+    rescaling: np.ndarray,
+    shelf: Shelf,
+) -> Rows:
+    sums = _sums(group, block)
+    for shelved in earlier:
+        for total, values in zip(sums, shelved, strict=True):
+            total += values[:]
+    matrix, cholesky = np.array(part[:]), Cholesky(len(rescaling))
+    for component, (count, square, cross) in enumerate(zip(*sums, strict=True)):
+        # A component that the frames say nothing about stays put, which cannot lower the likelihood.
+        if count > LEAST_COUNT and cholesky.factor(square):
+            matrix[component] = cholesky.solve(cross)
+    return shelf.put((matrix.reshape(-1, len(rescaling)) @ rescaling).reshape(matrix.shape))
