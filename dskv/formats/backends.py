@@ -99,6 +99,11 @@ def kaldi_files(system: System, text: bool) -> dict[str, bytes]:
     plda, dim = system.scorer, system.dim
     if not isinstance(plda, Plda) or dim is None:
         raise InputError(f"Kaldi's files hold a generative PLDA, but this model's scorer is {plda}")
+    if plda.is_calibrated:
+        raise InputError(
+            "Kaldi's files cannot hold the score scale and offset of the default adaptation: "
+            "adapt with --method kaldi, coral, coral+ or supervised for a model that they can hold"
+        )
     if system.normalisation is not None:
         raise InputError(
             "Kaldi's files cannot hold a cohort: export the model that was trained without --norm"

@@ -20,7 +20,8 @@ class Plda(Scorer):
     """`transform @ (x - mean)` has within-speaker covariance I and between-speaker covariance diag(psi).
 
     `length_norm` rescales vectors in that space: `kaldi` so that they have the length that the model
-    expects, `simple` to the square root of the dimension.
+    expects, `simple` to the square root of the dimension. A score is `scale` times the likelihood
+    ratio's log, plus `offset`.
     """
 
     kind: ClassVar[str] = "plda"
@@ -30,6 +31,8 @@ class Plda(Scorer):
     transform: np.ndarray
     psi: np.ndarray
     length_norm: str = "none"
+    scale: float = 1.0
+    offset: float = 0.0
     counts: np.ndarray | None = field(default=None, metadata={"stored": False})
 
     def __post_init__(self) -> None:
@@ -39,33 +42,55 @@ class Plda(Scorer):
                 f"a PLDA transform of shape {self.transform.shape} does not go with a mean of "
                 f"{len(self.mean)} and a psi of {len(self.psi)} dimensions"
             )
-        if not all(np.isfinite(part).all() for part in (self.mean, self.transform, self.psi)):
+        if not all(np.isfinite(part).all() for part in (self.mean, self.transform, self.psi, self.offset)):
             raise InputError("the PLDA model holds NaN or infinity")
+        if not 0 < self.scale < np.inf:
+            raise InputError(f"a PLDA model's score scale must be positive, not {self.scale}")
         if self.psi.min() < 0 or not self.psi.any():
             raise InputError(
                 "a PLDA model's between-speaker variances must be positive or zero, and not all zero"
             )
 
+    @property
+    def is_calibrated(self) -> bool:
+        """Whether the scores differ from those of its covariances alone."""
+        return (self.scale, self.offset) != (1, 0)
+
+    @property
+    def product_type(self) -> type:
+        return np.float32 if self.psi.sum() <= FLOAT32_PSI_SUM else np.float64
+
     def for_counts(self, counts: np.ndarray) -> "Plda":
         return replace(self, counts=counts)
 
-    def coordinates(self, vectors: np.ndarray, counts: np.ndarray | None = None) -> np.ndarray:
-        """The vectors in the model's space, without the dimensions that say nothing of the speaker."""
-        informative = self.psi > 0
-        if self.length_norm == "none":
-            return project(vectors - self.mean, self.transform[informative])
+    def points(self, vectors: np.ndarray, counts: np.ndarray | None = None) -> np.ndarray:
+        """The vectors in the model's space."""
         points = project(vectors - self.mean, self.transform)
+        if self.length_norm == "none":
+            return points
         spread = (
             1.0 if self.length_norm == "simple" else self.psi + (1 if counts is None else 1 / counts[:, None])
         )
         points *= (np.sqrt(len(self.psi)) / lengths(points / np.sqrt(spread)))[:, None]
+        return points
+
+    def coordinates(self, vectors: np.ndarray, counts: np.ndarray | None = None) -> np.ndarray:
+        """The points, without the dimensions that say nothing of the speaker."""
+        informative = self.psi > 0
+        if self.length_norm == "none":
+            return project(vectors - self.mean, self.transform[informative])
+        points = self.points(vectors, counts)
         return points if informative.all() else np.ascontiguousarray(points[:, informative])
 
+    def weights(self, psi: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, ...]:
+        """`score_terms`, with the scale and the offset."""
+        *weights, constant = (self.scale * term for term in score_terms(psi, counts))
+        return *weights, constant + self.offset
+
     def prepare(self, batch: Batch) -> Prepared:
-        points = self.coordinates(batch.vectors, batch.counts)
-        dtype = np.float32 if self.psi.sum() <= FLOAT32_PSI_SUM else np.float64
+        points, dtype = self.coordinates(batch.vectors, batch.counts), self.product_type
         counts = np.ones(1) if self.counts is None else self.counts
-        cross, model_square, test_square, constant = score_terms(self.psi[self.psi > 0], counts)
+        cross, model_square, test_square, constant = self.weights(self.psi[self.psi > 0], counts)
         if self.counts is None:
             terms = np.einsum("ij,ij,j->i", points, points, model_square[0]) + constant[0] / 2
             return Prepared((points * np.sqrt(cross[0])).astype(dtype), terms.astype(dtype))
@@ -83,7 +108,8 @@ class Plda(Scorer):
 
     def __str__(self) -> str:
         norm = "" if self.length_norm == "none" else f", {self.length_norm} length norm"
-        return f"plda ({len(self.psi)} dimensions, rank {np.count_nonzero(self.psi)}{norm})"
+        scaled = f", scores x {self.scale:.3g} {self.offset:+.3g}" if self.is_calibrated else ""
+        return f"plda ({len(self.psi)} dimensions, rank {np.count_nonzero(self.psi)}{norm}{scaled})"
 
 
 def score_terms(psi: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:

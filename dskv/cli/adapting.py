@@ -1,0 +1,66 @@
+"""Commands that train discriminatively and adapt."""
+
+from argparse import Namespace
+from typing import Any
+
+from dskv.api import adaptation
+from dskv.api.inputs import Labels, as_embeddings
+from dskv.cli.measuring import print_json
+from dskv.cli.training import load_backend, save
+from dskv.data.embeddings import Embeddings
+from dskv.errors import InputError
+from dskv.training.adapting import METHODS
+
+COST_OPTIONS = ("cost", "p_target", "c_miss", "c_fa")
+
+
+def train_dt(arguments: Namespace) -> None:
+    options = _named(arguments, "params", "loss", "pull", "iterations", *COST_OPTIONS)
+    save(adaptation.train_dt(load_backend(arguments.model), _vectors(arguments), **options), arguments)
+
+
+def adapt(arguments: Namespace) -> None:
+    names = {option for method in METHODS.values() for option in method.options}
+    options = _named(arguments, "method", *names, *COST_OPTIONS)
+    save(adaptation.adapt(load_backend(arguments.model), _vectors(arguments), **options), arguments)
+
+
+def interpolate(arguments: Namespace) -> None:
+    first, second = map(load_backend, arguments.models)
+    save(adaptation.interpolate(first, second, arguments.weight), arguments)
+
+
+def table(arguments: Namespace) -> None:
+    if arguments.test is None and not (arguments.adapt_where and arguments.test_where):
+        raise InputError("name the test vectors, or split one file with --adapt-where and --test-where")
+    labels = Labels(arguments.utt2spk, arguments.metadata)
+
+    def read(path: str, where: str | None) -> Embeddings:
+        return labels.apply(as_embeddings(path, path), arguments.where, where)
+
+    in_domain = read(arguments.embeddings, arguments.adapt_where)
+    sides = [read(arguments.test or arguments.embeddings, arguments.test_where)]
+    if arguments.enroll:
+        sides.insert(0, read(arguments.enroll, None))
+    labels.require_used()
+    options = _named(arguments, "enroll_map", "trials", *COST_OPTIONS)
+    rows = adaptation.adaptation_table(load_backend(arguments.model), in_domain, *sides, **options)
+    if arguments.json:
+        return print_json({name: result.to_dict() for name, result in rows.items()})
+    first, width = next(iter(rows.values())), max(map(len, rows))
+    print(f"{first.n_target:,} target and {first.n_nontarget:,} non-target trials; {first.cost}")
+    print(f"{'System':<{width}}  actDCF  minDCF  EER (%)    Cllr")
+    for name, result in rows.items():
+        figures = f"{result.act_dcf:6.3f}  {result.min_dcf:6.3f}  {100 * result.eer:7.2f}  {result.cllr:6.3f}"
+        print(f"{name:<{width}}  {figures}")
+
+
+def _named(arguments: Namespace, *names: str) -> dict[str, Any]:
+    return {name: getattr(arguments, name) for name in names}
+
+
+def _vectors(arguments: Namespace) -> Embeddings:
+    labels = Labels(arguments.utt2spk, arguments.metadata)
+    vectors = labels.apply(as_embeddings(arguments.embeddings, "the vectors"), arguments.where)
+    labels.require_used()
+    return vectors

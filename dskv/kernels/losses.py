@@ -1,0 +1,149 @@
+"""Losses of a tile of scores, with their derivatives. A sign is 1 for a target, -1 for a non-target and 0
+for an entry that is no pair.
+
+numba's own exp and log do not vectorise, so these use polynomials that are good to float32's precision.
+"""
+
+import numpy as np
+from numba import float32
+
+from dskv.kernels.compile import kernel
+
+ZERO, HALF, ONE, TWO = (np.float32(value) for value in (0, 0.5, 1, 2))
+# Smaller slopes would become subnormal in the products that follow, which is slow.
+LARGEST_MARGIN = np.float32(40)
+LOG_2 = np.float32(np.log(2))
+EXP_SERIES = tuple(np.float32(1 / factorial) for factorial in (5040, 720, 120, 24, 6, 2, 1, 1))
+ATANH_SERIES = tuple(np.float32(2 / power) for power in range(13, 0, -2))
+BINS, BIN_SCALE = 8192, np.float32(30)
+
+
+@kernel(reorder=True)
+def _decay(margin: float) -> float:
+    """exp(-|margin|)."""
+    size = abs(margin) if abs(margin) < LARGEST_MARGIN else LARGEST_MARGIN
+    halvings = np.int32(size * (ONE / LOG_2) + HALF)
+    rest, total = float32(halvings) * LOG_2 - size, ZERO
+    for coefficient in EXP_SERIES:
+        total = total * rest + coefficient
+    return total * np.int32((127 - halvings) << 23).view(np.float32)
+
+
+@kernel(reorder=True)
+def _log1p(value: float) -> float:
+    """For values from 0 to 1."""
+    ratio, total = value / (TWO + value), ZERO
+    for coefficient in ATANH_SERIES:
+        total = total * (ratio * ratio) + coefficient
+    return total * ratio
+
+
+@kernel(reorder=True)
+def pair_losses(
+    scores: np.ndarray, signs: np.ndarray, settings: np.ndarray, hinge: bool, slopes: np.ndarray
+) -> float:
+    """The weighted loss, with its derivative by each score in `slopes`.
+
+    `settings` are the shift of the scores, the weight of a target and that of a non-target.
+    """
+    shift, target, nontarget = settings[0], settings[1], settings[2]
+    total = 0.0
+    for row in range(len(scores)):
+        values, kinds, out, part = scores[row], signs[row], slopes[row], ZERO
+        for column in range(len(values)):
+            sign = float32(kinds[column])
+            weight = (target if sign > ZERO else nontarget) * abs(sign)
+            error = sign * (shift - values[column])
+            if hinge:
+                slope = ONE if error > -ONE else ZERO
+                loss = slope * (error + ONE)
+            else:
+                decay = _decay(error)
+                slope = (ONE if error > ZERO else decay) / (ONE + decay)
+                loss = (error if error > ZERO else ZERO) + _log1p(decay)
+            part += weight * loss
+            out[column] = -sign * weight * slope
+        total += part
+    return total
+
+
+@kernel(reorder=True)
+def add_cosine_term(
+    scores: np.ndarray, signs: np.ndarray, cosines: np.ndarray, settings: np.ndarray, slopes: np.ndarray
+) -> float:
+    """The sum of `cosine * (base - weight * sigmoid(score - threshold))`. Its derivatives join `slopes`.
+
+    `settings` are the threshold, the weight and the base.
+    """
+    threshold, weight, base = settings[0], settings[1], settings[2]
+    total = 0.0
+    for row in range(len(scores)):
+        values, kinds, similar, out, part = scores[row], signs[row], cosines[row], slopes[row], ZERO
+        for column in range(len(values)):
+            cosine, margin = similar[column] * abs(float32(kinds[column])), values[column] - threshold
+            decay = _decay(margin)
+            larger = ONE / (ONE + decay)
+            part += cosine * (base - weight * (larger if margin > ZERO else decay * larger))
+            out[column] -= cosine * weight * decay * larger * larger
+        total += part
+    return total
+
+
+@kernel(reorder=True)
+def add_moments(
+    products: np.ndarray,
+    row_features: np.ndarray,
+    column_features: np.ndarray,
+    slopes: np.ndarray,
+    settings: np.ndarray,
+    moments: np.ndarray,
+) -> None:
+    """Add the gradient of a linear model to row 0 of `moments`, and the logistic loss's Hessian to any others.
+
+    A pair's features are its product, and the sums of its two vectors' features (one vector a column).
+    """
+    count, width = moments.shape[1], products.shape[1]
+    features, curvatures = np.empty((count, width), np.float32), np.empty(width, np.float32)
+    by_target, by_nontarget = ONE / settings[1], ONE / settings[2]
+    for row in range(len(products)):
+        slope = slopes[row]
+        for column in range(width):
+            features[0, column] = products[row, column]
+            size = abs(slope[column])
+            curvatures[column] = size * (ONE - size * (by_target if slope[column] < ZERO else by_nontarget))
+        for first in range(1, count):
+            own, others, out = row_features[first - 1, row], column_features[first - 1], features[first]
+            for column in range(width):
+                out[column] = own + others[column]
+        for first in range(count):
+            left, part = features[first], ZERO
+            for column in range(width):
+                part += slope[column] * left[column]
+            moments[0, first] += part
+            for second in range(first + 1 if len(moments) > 1 else 0):
+                right, part = features[second], ZERO
+                for column in range(width):
+                    part += curvatures[column] * left[column] * right[column]
+                moments[1 + first, second] += part
+                if second < first:
+                    moments[1 + second, first] += part
+
+
+@kernel()
+def add_to_histograms(
+    scores: np.ndarray, rows: np.ndarray, columns: np.ndarray, weights: np.ndarray, table: np.ndarray
+) -> None:
+    """Add each score's weight and weighted value to `table[kind, bin]`. NaN is no pair.
+
+    Each vector has two labels, and a pair's kind is how many of them agree. A pair of kind 0 weighs 1, and
+    any other its row's weight. Bins are narrowest at zero, and cover all numbers.
+    """
+    for row in range(len(scores)):
+        for column in range(scores.shape[1]):
+            score = scores[row, column]
+            if score == score:
+                kind = int(rows[row, 0] == columns[column, 0]) + int(rows[row, 1] == columns[column, 1])
+                weight = weights[row] if kind else 1.0
+                place = min(int((score / (abs(score) + BIN_SCALE) + ONE) * float32(BINS / 2)), BINS - 1)
+                table[kind, place, 0] += weight
+                table[kind, place, 1] += weight * score

@@ -1,0 +1,104 @@
+"""Adaptation of a generative PLDA's covariances: Kaldi's method, CORAL, CORAL+ and interpolation."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dskv.errors import InputError
+from dskv.scoring.plda import Plda
+from dskv.scoring.transforms import Chain, Projection, Shift
+from dskv.training.plda import diagonalise
+from dskv.training.statistics import NULL_VARIANCE, Statistics
+
+
+@dataclass(frozen=True)
+class Covariances:
+    """A PLDA model in the space of its input. Both matrices are zero in directions that it ignores."""
+
+    mean: np.ndarray
+    between: np.ndarray
+    within: np.ndarray
+
+    @classmethod
+    def of(cls, plda: Plda) -> "Covariances":
+        back = np.linalg.pinv(plda.transform)
+        return cls(plda.mean, back * plda.psi @ back.T, back @ back.T)
+
+    @property
+    def total(self) -> np.ndarray:
+        return self.between + self.within
+
+    def plda(self, length_norm: str) -> Plda:
+        rows = _whitening(self.within)
+        step, psi, _ = diagonalise(rows @ self.within @ rows.T, rows @ self.between @ rows.T)
+        return Plda(self.mean, step @ rows, psi, length_norm)
+
+    def mixed_with(self, other: "Covariances", weight: float) -> "Covariances":
+        parts = zip(vars(self).values(), vars(other).values(), strict=True)
+        return Covariances(*((1 - weight) * own + weight * theirs for own, theirs in parts))
+
+
+def _whitening(covariance: np.ndarray) -> np.ndarray:
+    """Rows that give it unit variance, without its null space."""
+    variances, directions = np.linalg.eigh(covariance)
+    kept = variances > NULL_VARIANCE * variances[-1]
+    return (directions[:, kept] / np.sqrt(variances[kept])).T
+
+
+def _power(covariance: np.ndarray, exponent: float) -> np.ndarray:
+    rows = _whitening(covariance)
+    return rows.T * np.einsum("ij,ij->i", rows, rows) ** (-exponent - 1) @ rows
+
+
+def excess(covariance: np.ndarray, base: np.ndarray, allowance: float = 1.0) -> np.ndarray:
+    """The variance beyond `allowance` times that of `base`, in the basis that makes both diagonal."""
+    rows = _whitening(base)
+    ratios, directions = np.linalg.eigh(rows @ covariance @ rows.T)
+    back = base @ rows.T @ directions
+    return back * np.maximum(ratios - allowance, 0) @ back.T
+
+
+def kaldi(model: Covariances, data: Statistics, within_share: float, between_share: float) -> Covariances:
+    """As ivector-adapt-plda: share out the variance, about the old mean, that the model does not explain."""
+    moved = data.mean - model.mean
+    added = excess(data.covariance() + np.outer(moved, moved), model.total)
+    return Covariances(data.mean, model.between + between_share * added, model.within + within_share * added)
+
+
+def coral(model: Covariances, data: Statistics) -> Covariances:
+    """The model that training would give on vectors recoloured to the new covariance (Sun et al. 2016)."""
+    if len(_whitening(data.covariance())) < len(_whitening(model.total)) and data.count <= len(data.mean):
+        raise InputError(
+            f"{data.origin} has {data.count:,} vectors, and CORAL needs more than the model's "
+            f"{len(data.mean)} dimensions: add vectors, or use --method coral+"
+        )
+    return _recoloured(model, data)
+
+
+def coral_plus(
+    model: Covariances, data: Statistics, within_share: float, between_share: float
+) -> Covariances:
+    """Move each covariance towards CORAL's, only where that widens it (Lee, Wang and Koshinaka 2019)."""
+    target = _recoloured(model, data)
+    # With fewer speakers than dimensions B is singular, and a trace of W lets it grow in every direction.
+    between = excess(target.between, model.between + 1e-8 * model.within)
+    within = excess(target.within, model.within)
+    return Covariances(
+        data.mean, model.between + between_share * between, model.within + within_share * within
+    )
+
+
+def _recoloured(model: Covariances, data: Statistics) -> Covariances:
+    matrix = _power(data.covariance(), 0.5) @ _power(model.total, -0.5)
+    return Covariances(data.mean, matrix @ model.between @ matrix.T, matrix @ model.within @ matrix.T)
+
+
+def centre_of(chain: Chain) -> np.ndarray | None:
+    """The mean that the chain subtracts first, if it starts by centring."""
+    first = chain[0] if chain else None
+    return first.mean if isinstance(first, Shift | Projection) and first.mean.any() else None
+
+
+def with_centre(chain: Chain, mean: np.ndarray) -> Chain:
+    assert isinstance(chain[0], Shift | Projection)
+    return (replace(chain[0], mean=mean), *chain[1:])

@@ -1,0 +1,185 @@
+"""The default adaptation: guess the speakers, refit the PLDA, and keep it only if held-out clusters agree.
+
+The transform chain stays as it is. The result is a generative PLDA with a score scale and offset.
+"""
+
+import logging
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dskv.data.embeddings import Embeddings
+from dskv.data.ids import row_numbers
+from dskv.engine.tiles import Tile, run_pass
+from dskv.kernels.losses import BINS, add_to_histograms
+from dskv.scoring.plda import Plda
+from dskv.scoring.preparing import Entries, build_matrix, transformed
+from dskv.scoring.system import System
+from dskv.training.covariances import Covariances, excess
+from dskv.training.discriminative import folds
+from dskv.training.optimisers import newton
+from dskv.training.pairs import Loss, added
+from dskv.training.plda import diagonalise
+from dskv.training.pseudo_speakers import two_cuts
+from dskv.training.statistics import Statistics, gather_statistics
+
+# For each dimension, the old B counts as this many speakers and the old W as this many vectors.
+PRIOR_SPEAKERS, PRIOR_VECTORS = 0.3, 3.0
+RIDGE, FIRST_SMOOTHING, FOLDS = 0.05, 0.3, 4
+# Clusters of two or more, and the share of the vectors that are in them.
+FEWEST_CLUSTERS, LEAST_CLUSTERED = 20, 0.8
+LEAST_DCF_GAIN, LEAST_CLLR_GAIN = 0.1, 0.05
+logger = logging.getLogger("dskv")
+
+
+def adapt_by_clustering(system: System, embeddings: Embeddings, threshold: float) -> tuple[Plda | None, str]:
+    """The adapted scorer, or None to keep the old one, and the reason."""
+    source = system.scorer
+    assert isinstance(source, Plda)
+    vectors = _distinct(transformed(Entries.of(system, embeddings)).vectors)
+    if len(vectors) < 2 * FEWEST_CLUSTERS:
+        return None, f"too few distinct vectors ({len(vectors)}; it needs {2 * FEWEST_CLUSTERS})"
+    pool = Embeddings(row_numbers(len(vectors)), vectors, origin=embeddings.origin)
+    refit = _Refit(Covariances.of(source), source.length_norm)
+    logger.info("clustering %s vectors", f"{len(pool):,}")
+    cuts = two_cuts(refit.widened(gather_statistics(pool, ())), vectors)
+    # The union and the intersection of the cuts.
+    coarse, fine = np.unique(np.maximum(*cuts), return_inverse=True)[1], np.minimum(*cuts)
+    for sizes in map(np.bincount, (*cuts, coarse)):
+        if (clustered := sizes[sizes > 1].sum() / len(pool)) < LEAST_CLUSTERED:
+            return None, f"too many vectors seem to be their speaker's only one ({1 - clustered:.0%})"
+        if (found := np.count_nonzero(sizes > 1)) < FEWEST_CLUSTERS:
+            return None, f"too few speakers (about {found}; it needs {FEWEST_CLUSTERS})"
+
+    sizes = np.bincount(coarse)
+    members = [np.flatnonzero(folds(sizes, FOLDS)[coarse] == fold) for fold in range(FOLDS)]
+    parts = [
+        gather_statistics(pool.take(rows), (), np.unique(coarse[rows], return_inverse=True)[1])
+        for rows in members
+    ]
+    tables = np.zeros((2, 3, BINS, 2))
+    for fold, rows in enumerate(members):
+        held = pool.take(rows)
+        consumer = _Histograms(np.column_stack([coarse[rows], fine[rows]]), 1 / sizes[coarse[rows]])
+        for table, scorer in zip(
+            tables, (source, refit.fitted(parts[:fold] + parts[fold + 1 :])), strict=True
+        ):
+            matrix = build_matrix(System(scorer=scorer), held, held, None)
+            table += run_pass(matrix, consumer, "score held-out clusters", triangle=True)
+
+    old, new = tables
+    scale, offset = _calibration(_binned(new[1] + new[2]), _binned(new[0]), threshold)
+    # Wrong merges make the old model seem to miss targets, so the gain must hold on the surest targets too.
+    dcf_gain, cllr_gain = np.min(
+        [
+            _costs(old, kinds, 1.0, 0.0, threshold) - _costs(new, kinds, scale, offset, threshold)
+            for kinds in (slice(1, 3), slice(2, 3))
+        ],
+        axis=0,
+    )
+    gain = f"on {len(sizes):,} clusters, an estimated gain of {dcf_gain:.2f} in actDCF and {cllr_gain:.2f} in Cllr"
+    if not (scale > 0 and dcf_gain > LEAST_DCF_GAIN and cllr_gain > LEAST_CLLR_GAIN):
+        return None, f"too little to gain ({gain}; it needs {LEAST_DCF_GAIN} and {LEAST_CLLR_GAIN})"
+    return replace(refit.fitted(parts), scale=scale, offset=offset), gain
+
+
+def _distinct(vectors: np.ndarray) -> np.ndarray:
+    """Copies would pass for speakers who never vary. Sorting also makes the input's order irrelevant."""
+    rows = np.ascontiguousarray(vectors).view(f"V{vectors.shape[1] * vectors.itemsize}").ravel()
+    rows.sort()
+    is_new = np.r_[True, rows[1:] != rows[:-1]]
+    return (rows if is_new.all() else rows[is_new]).view(vectors.dtype).reshape(-1, vectors.shape[1])
+
+
+@dataclass(frozen=True)
+class _Refit:
+    """Models for the new domain, with the old one as their prior."""
+
+    source: Covariances
+    length_norm: str
+
+    def widened(self, data: Statistics) -> Plda:
+        """Share equally between B and W the variance beyond what sampling noise explains."""
+        between, within = self.source.between, self._with_ridge(self.source.within)
+        noise_edge = (1 + math.sqrt(len(data.mean) / data.count)) ** 2
+        half = excess(data.covariance(), between + within, noise_edge) / 2
+        return self._smoothed(data.mean, between + half, within + half, FIRST_SMOOTHING)
+
+    def fitted(self, parts: list[Statistics]) -> Plda:
+        """Moment estimates from the statistics of disjoint sets of clusters."""
+        sizes = np.concatenate([part.speakers()[0] for part in parts])
+        centres = np.vstack([part.speakers()[1] + part.mean for part in parts])
+        (clusters, dim), mean = centres.shape, centres.mean(axis=0)
+        speakers, vectors = PRIOR_SPEAKERS * dim, PRIOR_VECTORS * dim
+        scatter = added([part.count * (part.covariance() - part.between()) for part in parts])
+        within = (scatter + vectors * self.source.within) / (sizes.sum() - clusters + vectors)
+        centres -= mean
+        between = centres.T @ centres - (1 / sizes).sum() * within + speakers * self.source.between
+        smoothing = dim / (dim + 5 * clusters)
+        return self._smoothed(mean, between / (clusters + speakers), self._with_ridge(within), smoothing)
+
+    def _with_ridge(self, within: np.ndarray) -> np.ndarray:
+        """Keep dimensions that were nearly constant so far from dominating scores."""
+        return within + RIDGE * np.trace(within) / len(within) * np.eye(len(within))
+
+    def _smoothed(self, mean: np.ndarray, between: np.ndarray, within: np.ndarray, share: float) -> Plda:
+        """Move B towards a multiple of W, because few speakers span few directions."""
+        transform, psi, _ = diagonalise(within, between)
+        psi = np.maximum((1 - share) * psi + share * psi.mean(), np.finfo(np.float32).eps)
+        return Plda(mean, transform, psi, self.length_norm)
+
+
+@dataclass(frozen=True)
+class _Histograms:
+    """Of pairs in different clusters, in one coarse cluster only, and in one fine cluster.
+
+    A target weighs one over its cluster's size, so that no large cluster dominates.
+    """
+
+    labels: np.ndarray
+    weights: np.ndarray
+    merge = staticmethod(added)
+
+    def map(self, tiles: Iterator[Tile]) -> np.ndarray:
+        table = np.zeros((3, BINS, 2))
+        for tile in tiles:
+            labels = self.labels[tile.rows], self.labels[tile.columns]
+            add_to_histograms(tile.dense(), *labels, self.weights[tile.rows], table)
+        return table
+
+
+def _binned(histogram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean score of each bin in use, and its share of the weight."""
+    weights, sums = histogram[histogram[:, 0] > 0].T
+    return sums / weights, weights / weights.sum()
+
+
+def _calibration(targets: tuple, others: tuple, threshold: float) -> tuple[float, float]:
+    """The scale and offset of prior-weighted logistic regression, but never a scale over 1."""
+    loss = Loss.weighted(threshold, 1, 1)
+    scores, signs = np.r_[targets[0], others[0]], np.repeat([1, -1], [len(targets[0]), len(others[0])])
+    weights = np.r_[loss.target_weight * targets[1], loss.nontarget_weight * others[1]]
+
+    def fit(features: np.ndarray, base: np.ndarray) -> np.ndarray:
+        def objective(parameters: np.ndarray) -> tuple:
+            margins = signs * (base + parameters @ features - threshold)
+            errors = np.exp(-np.logaddexp(0, margins))
+            hessian = features * (weights * errors * (1 - errors)) @ features.T
+            return weights @ np.logaddexp(0, -margins), features @ (-weights * signs * errors), hessian
+
+        return newton(objective, np.zeros(len(features)), 50)[0]
+
+    ones = np.ones_like(scores)
+    scale, offset = fit(np.array([scores, ones]), 0 * ones)
+    return (float(scale), float(offset)) if scale <= 1 else (1.0, float(fit(ones[None], scores)[0]))
+
+
+def _costs(table: np.ndarray, kinds: slice, scale: float, offset: float, threshold: float) -> np.ndarray:
+    """actDCF and Cllr, with those kinds of pair as the targets."""
+    (targets, shares), (others, other_shares) = _binned(table[kinds].sum(axis=0)), _binned(table[0])
+    targets, others, odds = scale * targets + offset, scale * others + offset, math.exp(threshold)
+    dcf = (shares @ (targets < threshold) + odds * other_shares @ (others >= threshold)) / min(odds, 1)
+    cllr = (shares @ np.logaddexp(0, -targets) + other_shares @ np.logaddexp(0, others)) / math.log(4)
+    return np.array([dcf, cllr])

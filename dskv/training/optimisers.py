@@ -1,0 +1,63 @@
+"""Deterministic minimisers, for objectives whose every value costs a pass."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+# Float32 tiles leave the loss good to about this share of itself.
+TOLERANCE = 1e-7
+HALVINGS = 20
+
+# Given the parameters and the loss after a step, says whether to stop.
+Watcher = Callable[[np.ndarray, float], Any]
+
+
+def pulled(objective: Callable[..., tuple], centre: np.ndarray, pull: np.ndarray) -> Callable[..., tuple]:
+    """The objective, its gradient and any Hessian, with `sum(pull * (parameters - centre)^2) / 2` added."""
+
+    def with_pull(parameters: np.ndarray) -> tuple:
+        value, gradient, *hessian = objective(parameters)
+        force = pull * (parameters - centre)
+        value += float(force @ (parameters - centre)) / 2
+        return value, gradient + force, *(matrix + np.diag(pull) for matrix in hessian)
+
+    return with_pull
+
+
+def newton(
+    objective: Callable[..., tuple], start: np.ndarray, steps: int, watch: Watcher = lambda *_: False
+) -> tuple[np.ndarray, np.ndarray]:
+    """The minimum and the Hessian there. Each step is halved until it lowers the loss."""
+    parameters, (value, gradient, hessian) = start, objective(start)
+    for _ in range(steps):
+        step = -np.linalg.lstsq(hessian, gradient, rcond=1e-14)[0]
+        if abs(step @ gradient) <= 10 * TOLERANCE * value:
+            break
+        for _ in range(HALVINGS):
+            if (tried := objective(parameters + step))[0] < value:
+                break
+            step /= 2
+        else:
+            break
+        parameters, (value, gradient, hessian) = parameters + step, tried
+        watch(parameters, value)
+    return parameters, hessian
+
+
+def lbfgs(
+    objective: Callable[..., tuple], start: np.ndarray, steps: int, watch: Watcher = lambda *_: False
+) -> np.ndarray:
+    from scipy.optimize import minimize
+    from threadpoolctl import threadpool_limits
+
+    def after_step(intermediate_result: Any) -> None:
+        if watch(intermediate_result.x, float(intermediate_result.fun)):
+            raise StopIteration
+
+    if not steps:
+        return start
+    options = {"maxiter": steps, "ftol": 10 * TOLERANCE, "gtol": 0}
+    # SciPy has a BLAS of its own, whose last bits must not depend on the number of cores either.
+    with threadpool_limits(1, "blas"):
+        return minimize(objective, start, jac=True, method="L-BFGS-B", callback=after_step, options=options).x
