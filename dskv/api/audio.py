@@ -85,7 +85,7 @@ def train_extractor(
             raise InputError("--ubm is already trained: drop --components and --ubm-iterations")
         ubm = as_model(ubm, Ubm)
         require_settings({k: v for k, v in settings.items() if v is not None}, ubm.settings, "the UBM")
-        require_size(*ubm.means.shape, dim)
+        require_size(len(ubm.weights), ubm.means.shape[1], dim)
         speech = reader.for_model(audio, ubm)
         reader.labels.require_used()
     return fit_extractor(speech.features(), ubm, dim, iterations, int(seed))
@@ -120,7 +120,9 @@ def ivectors(audio: Any, model: Any, reader: SpeechReader) -> Embeddings:
 
 def _split(options: dict[str, Any], features: str | None) -> tuple[SpeechReader, dict[str, Any]]:
     """The options that choose and read the audio, and the feature settings."""
-    settings = options | {"features": features}
+    settings: dict[str, Any] = options | {"features": features}
     labels = Labels(settings.pop("utt2spk", None), settings.pop("metadata", None))
-    reading = {name: settings.pop(name) for name in ("where", "channel", "skip_bad") if name in settings}
+    reading: dict[str, Any] = {
+        name: settings.pop(name) for name in ("where", "channel", "skip_bad") if name in settings
+    }
     return SpeechReader(labels, **reading), settings

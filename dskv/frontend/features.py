@@ -8,7 +8,6 @@ from dskv.frontend.cepstra import ANALYSES, analyse
 from dskv.frontend.models import FeatureSettings
 from dskv.kernels.signal import window_ranks
 
-DELTA_FILTER = np.arange(-2, 3) / 10
 FEWEST_FRAMES = 10
 # A click must not set the level that speech is measured against.
 LOUD_FRAMES = 10
@@ -40,13 +39,11 @@ def detect_speech(log_energies: np.ndarray, settings: FeatureSettings) -> np.nda
 
 def with_deltas(frames: np.ndarray, order: int) -> np.ndarray:
     """Append slopes over five frames, and slopes of those. The first and last frames repeat outwards."""
-    reach = len(DELTA_FILTER) // 2
-    values = np.pad(frames, ((order * reach, order * reach), (0, 0)), "edge")
-    parts = [frames]
+    values, parts = np.pad(frames, ((2 * order, 2 * order), (0, 0)), "edge"), [frames]
     for left in reversed(range(order)):
-        length = len(values) - 2 * reach
-        values = sum(float(weight) * values[at : at + length] for at, weight in enumerate(DELTA_FILTER))
-        parts.append(values[left * reach :][: len(frames)])
+        length = len(values) - 4
+        values = (values[3 : length + 3] - values[1 : length + 1] + 2 * (values[4:] - values[:length])) / 10
+        parts.append(values[2 * left :][: len(frames)])
     return np.hstack(parts)
 
 

@@ -69,7 +69,11 @@ class Features:
         return cls.of(index, lengths, store.array("feature"), settings and FeatureSettings(**settings))
 
     def __repr__(self) -> str:
-        return f"<dskv features: {len(self.index):,} segments, {self.lengths.sum():,} frames of {self.dim}>"
+        return f"<dskv {self}>"
+
+    def __str__(self) -> str:
+        kind = self.settings or f"{self.dim}-dimensional features"
+        return f"{kind}, {self.lengths.sum():,} frames in {len(self.index):,} segments"
 
     def __getitem__(self, segment: str) -> np.ndarray:
         """One segment's frames, by id."""
@@ -85,9 +89,6 @@ class Features:
     def lengths(self) -> np.ndarray:
         return np.diff(self.index.vectors[:]).ravel()
 
-    def take(self, rows: np.ndarray) -> "Features":
-        return replace(self, index=self.index.take(rows))
-
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write a store of `feature(frame, dim)`, with the number of `frames(segment)`."""
         whole = self if self.lengths.sum() == self.frames.shape[0] else _gathered(self)
@@ -101,11 +102,19 @@ class Features:
     def features(self) -> "Features":
         return self
 
-    def calls(self, runs: Sequence[slice], function: Callable[..., Any], *arguments: Any) -> list[Call]:
-        """`function(iterator of each segment's frames, *arguments)` for each run of segments."""
+    def calls(
+        self, runs: Sequence[Any], function: Callable[..., Any], *arguments: Any, each: Sequence[Any] = ()
+    ) -> list[Call]:
+        """`function(iterator of each segment's frames, *arguments)` for each slice or array of rows.
+
+        `each` gives every call one more argument of its own.
+        """
         frames = graph.hold(self.frames) if isinstance(self.frames, Joined) else graph.share(self.frames)
         bounds = self.index.vectors[:]
-        return [Call(_on_frames, frames, bounds[run], function, *arguments) for run in runs]
+        return [
+            Call(_on_frames, frames, bounds[run], function, *arguments, *each[place : place + 1])
+            for place, run in enumerate(runs)
+        ]
 
     def map(
         self, runs: Sequence[slice], label: str, function: Callable[..., Any], *arguments: Any
@@ -164,9 +173,6 @@ class Audio:
     def lengths(self) -> np.ndarray:
         """Frames, before speech detection."""
         return (self.index.metadata["duration"].to_numpy() * 1000 / self.settings.shift_ms).astype(np.int64)
-
-    def take(self, rows: np.ndarray) -> "Audio":
-        return replace(self, index=self.index.take(rows), recordings=[self.recordings[row] for row in rows])
 
     def features(self) -> Features:
         return _gathered(self)

@@ -94,7 +94,7 @@ def _split(ubm: Ubm, most: int, spread: np.ndarray) -> Ubm:
     rows = np.arange(wanted) % count
     weights, means, variances = ubm.weights[rows], ubm.means[rows], ubm.variances[rows]
     for new in range(count, wanted):
-        old = weights[:new].argmax()
+        old = int(weights[:new].argmax())
         dim = (variances[old] / spread).argmax()
         offset = SPLIT_OFFSET * np.sqrt(variances[old, dim])
         weights[old] /= 2

@@ -70,25 +70,25 @@ def best_components(log_densities: np.ndarray, count: int) -> tuple[np.ndarray, 
 
 
 @kernel(reorder=True)
-def mean_log_ratio(
-    frames: np.ndarray, components: np.ndarray, log_shares: np.ndarray, slopes: np.ndarray, levels: np.ndarray
-) -> float:
-    """The mean over frames of log sum_k exp(log_shares[k] + slopes[c] . frame + levels[c]).
+def mean_log_ratios(
+    frames: np.ndarray, components: np.ndarray, log_shares: np.ndarray, models: np.ndarray, chosen: np.ndarray
+) -> np.ndarray:
+    """For each chosen model m, the mean over frames of log sum_k exp(log_shares[k] + m[c] . frame).
 
     Here c is `components[k]`, one of the few that the frame is scored on.
     """
-    terms, total = np.empty(components.shape[1], np.float32), 0.0
-    for frame in range(len(frames)):
-        values, peak = frames[frame], np.float32(-1e30)
-        for rank in range(len(terms)):
-            component = components[frame, rank]
-            slope, product = slopes[component], np.float32(0)
-            for at in range(len(values)):
-                product += slope[at] * values[at]
-            terms[rank] = product + levels[component] + log_shares[frame, rank]
-            peak = max(peak, terms[rank])
-        mass = np.float32(0)
-        for rank in range(len(terms)):
-            mass += np.exp(terms[rank] - peak)
-        total += peak + np.log(mass)
-    return total / len(frames)
+    means, terms = np.empty(len(chosen)), np.empty(components.shape[1], np.float32)
+    for place in range(len(chosen)):
+        model, total = models[chosen[place]], 0.0
+        for frame in range(len(frames)):
+            values, peak, mass = frames[frame], np.float32(-1e30), np.float32(0)
+            for rank in range(len(terms)):
+                slopes, term = model[components[frame, rank]], log_shares[frame, rank]
+                for at in range(len(values)):
+                    term += slopes[at] * values[at]
+                terms[rank], peak = term, max(peak, term)
+            for rank in range(len(terms)):
+                mass += np.exp(terms[rank] - peak)
+            total += peak + np.log(mass)
+        means[place] = total / len(frames)
+    return means

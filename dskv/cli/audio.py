@@ -1,0 +1,73 @@
+"""Commands that start from audio."""
+
+import logging
+from argparse import Namespace
+from typing import Any
+
+from dskv.api import audio as api
+from dskv.api.data import save_embeddings
+from dskv.api.inputs import Labels, as_trials
+from dskv.api.speech import SETTING_NAMES, SpeechReader
+from dskv.data.store import names_store
+from dskv.errors import InputError
+
+READING = ("utt2spk", "metadata", "where", "channel", "skip_bad")
+logger = logging.getLogger("dskv")
+
+
+def features(arguments: Namespace) -> None:
+    _save(api.compute_features(arguments.audio, **_given(arguments, *SETTING_NAMES)), arguments)
+
+
+def train_ubm(arguments: Namespace) -> None:
+    options = _given(arguments, "components", "iterations", *SETTING_NAMES)
+    _save(api.train_ubm(arguments.audio, **options), arguments)
+
+
+def train_extractor(arguments: Namespace) -> None:
+    names = "components", "dim", "iterations", "ubm_iterations", "ubm", "seed", *SETTING_NAMES
+    _save(api.train_extractor(arguments.audio, **_given(arguments, *names)), arguments)
+
+
+def extract(arguments: Namespace) -> None:
+    if not names_store(arguments.output):
+        from dskv.formats.files import suffix
+        from dskv.formats.vectors import SUFFIXES
+
+        if suffix(arguments.output) not in SUFFIXES:
+            raise InputError(f"{arguments.output}: end the name in .zarr or one of {', '.join(SUFFIXES)}")
+    labels = Labels(arguments.utt2spk, arguments.metadata)
+    reader = SpeechReader(labels, arguments.where, arguments.channel, arguments.skip_bad)
+    vectors = api.ivectors(arguments.audio, arguments.model, reader)
+    save_embeddings(vectors, arguments.output, overwrite=arguments.overwrite)
+    logger.info("wrote %s i-vectors to %s", f"{len(vectors):,}", arguments.output)
+
+
+def score_gmm(arguments: Namespace) -> None:
+    from dskv.api import gmm
+    from dskv.formats.result_tables import write_table
+    from dskv.formats.writers import check_format
+
+    check_format(arguments.output, None)
+    if arguments.choices and len(arguments.model) == 1:
+        raise InputError("--choices is for switching: give --model twice or more")
+    names = "model", "enroll_map", "enroll_speakers", "relevance", "top_components", "cohort", "kl_weight"
+    options = _given(arguments, *names, "enroll_where", "test_where", "cohort_where")
+    trials = arguments.trials and as_trials(arguments.trials, arguments.format, arguments.columns)
+    scores = gmm.score_gmm(arguments.enroll, arguments.test, trials=trials, **options)
+    scores.save(arguments.output, overwrite=arguments.overwrite)
+    logger.info("wrote %s scores to %s", f"{len(scores):,}", arguments.output)
+    if isinstance(scores, gmm.SwitchedGmmScores):
+        for name, count in scores.choices["stream"].value_counts().sort("stream").rows():
+            logger.info("%s of %s models take %s", f"{count:,}", f"{len(scores.choices):,}", name)
+        if arguments.choices:
+            write_table(scores.choices, arguments.choices, arguments.overwrite)
+
+
+def _given(arguments: Namespace, *names: str) -> dict[str, Any]:
+    return {name: value for name in (*READING, *names) if (value := getattr(arguments, name)) is not None}
+
+
+def _save(result: Any, arguments: Namespace) -> None:
+    result.save(arguments.output, overwrite=arguments.overwrite)
+    logger.info("wrote %s: %s", arguments.output, result)

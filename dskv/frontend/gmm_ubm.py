@@ -1,0 +1,193 @@
+"""The GMM-UBM system of Reynolds and others: MAP-adapted means, and likelihood ratios against the UBM.
+
+A component with count n and summed offsets f moves by d = f / (n + relevance) standard deviations. That
+adds d . r - |d|^2 / 2 to the log density of a frame at offset r, which is linear in the frame. A model is
+kept as those linear terms, and a frame is scored on the UBM's best few components for it.
+"""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from dskv.data.arrays import Rows, content_hash, spans
+from dskv.data.ids import positions
+from dskv.data.trials import TrialGrid, TrialList
+from dskv.engine import graph
+from dskv.engine.settings import work_folder
+from dskv.engine.sharing import stored
+from dskv.engine.tiles import Matrix, unsort
+from dskv.errors import InputError
+from dskv.frontend.mixture import Mixture
+from dskv.frontend.models import Ubm
+from dskv.frontend.shelf import Shelf
+from dskv.frontend.speech import FEWEST_TASKS, Features, frame_runs
+from dskv.kernels.compile import uniform
+from dskv.kernels.mixtures import best_components, mean_log_ratios
+from dskv.scoring.enrolling import Groups
+from dskv.scoring.sources import About, StoredGrid
+
+PART_BYTES = 32 << 20
+MAX_GRID_TRIALS = 1 << 28
+
+
+@dataclass(frozen=True)
+class Speakers:
+    """Adapted models, in consecutive `parts`, and each one's Kullback-Leibler divergence from the UBM."""
+
+    parts: Sequence[Rows]
+    divergences: np.ndarray
+    shelf: Shelf
+
+    @classmethod
+    def adapt(cls, features: Features, groups: Groups, ubm: Ubm, relevance: float) -> "Speakers":
+        count, size = len(groups.ids), 4 * ubm.means.size
+        shelf, held = Shelf(count * size), graph.hold((Mixture.of(ubm), ubm.weights))
+        runs = spans(count, max(1, min(PART_BYTES // size, count // FEWEST_TASKS)))
+        members = [groups.members[groups.starts[run.start] : groups.starts[run.stop]] for run in runs]
+        counts = groups.counts
+        calls = features.calls(members, _adapt, held, relevance, shelf, each=[counts[run] for run in runs])
+        parts, divergences = zip(*graph.compute(calls, "adapt models"), strict=True)
+        return cls(parts, np.concatenate(divergences), shelf)
+
+
+def _adapt(
+    segments: Iterator[np.ndarray], held: tuple, relevance: float, shelf: Shelf, sizes: np.ndarray
+) -> tuple[Rows, np.ndarray]:
+    mixture, weights = held
+    models = np.empty((len(sizes), len(weights), 1 + len(mixture.centre)), np.float32)
+    divergences = np.empty(len(sizes))
+    for row, size in enumerate(sizes):
+        counts, offsets = np.zeros(len(weights)), np.zeros_like(mixture.means)
+        for more_counts, more_offsets in map(mixture.statistics, itertools.islice(segments, size)):
+            counts, offsets = counts + more_counts, offsets + more_offsets
+        shifts = offsets / (counts[:, None] + relevance)
+        slopes, halves = shifts / mixture.deviations, (shifts**2).sum(axis=1) / 2
+        models[row] = np.column_stack([-(slopes * mixture.means).sum(axis=1) - halves, slopes])
+        divergences[row] = weights @ halves
+    return shelf.put(models), divergences
+
+
+@dataclass(frozen=True)
+class Stream:
+    """One kind of feature: its UBM, models and tests, and perhaps a cohort for T-norm."""
+
+    ubm: Ubm
+    top: int
+    models: Speakers
+    tests: Features
+    cohort: tuple[Features, Speakers] | None = None
+
+    def scores(self, rows: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
+        """Test j against the rising models `rows[starts[j]:stops[j]]`, one test after another."""
+        used = np.flatnonzero(stops > starts)
+        if not len(used):
+            return np.empty(0, np.float32)
+        parts = [self.models.parts, self.cohort[1].parts if self.cohort else ()]
+        models, cohort = (tuple(map(graph.share, side)) for side in parts)
+        held = graph.hold(_Scoring(Mixture.of(self.ubm), self.top, models, cohort))
+        wanted, shared = np.column_stack([starts, stops, self._places_in_cohort()]), graph.share(rows)
+        runs = [used[run] for run in frame_runs(self.tests.lengths[used])]
+        calls = self.tests.calls(runs, _score, held, shared, each=[wanted[run] for run in runs])
+        return np.concatenate(graph.compute(calls, "score audio"))
+
+    def _places_in_cohort(self) -> np.ndarray:
+        """A recording is not in its own cohort. It is known by its id and its length."""
+        if self.cohort is None:
+            return np.full(len(self.tests.index), -1)
+        places = positions(self.tests.index.ids, self.cohort[0].index.ids)
+        return np.where(self.cohort[0].lengths[places] == self.tests.lengths, places, -1)
+
+
+@dataclass(frozen=True)
+class _Scoring:
+    mixture: Mixture
+    top: int
+    models: Sequence[Rows]
+    cohort: Sequence[Rows]
+
+    def align(self, frames: np.ndarray) -> list[np.ndarray]:
+        """Each frame as [1, frame - centre], its best components, and their log shares of its density."""
+        strips = []
+        for rows, densities in self.mixture.log_densities(frames):
+            components, values = best_components(densities, self.top)
+            values -= values[:, :1]
+            values -= np.log(np.exp(values).sum(axis=1, keepdims=True))
+            strips.append((rows[:, : 1 + frames.shape[1]], components, values))
+        return [uniform(np.concatenate(arrays)) for arrays in zip(*strips, strict=True)]
+
+
+def _score(segments: Iterator[np.ndarray], scoring: _Scoring, rows: Rows, wanted: np.ndarray) -> np.ndarray:
+    tests, first = list(map(scoring.align, segments)), int(wanted[:, 0].min())
+    listed = rows[first : int(wanted[:, 1].max())]
+    scores = _against(scoring.models, tests, [listed[start:stop] for start, stop in wanted[:, :2] - first])
+    if scoring.cohort:
+        everyone = np.arange(sum(part.shape[0] for part in scoring.cohort))
+        others = _against(scoring.cohort, tests, [everyone[everyone != own] for own in wanted[:, 2]])
+        if not all(values.std() for values in others):
+            raise InputError("a test has the same score for the whole cohort: use a more varied cohort")
+        scores = [(own - values.mean()) / values.std() for own, values in zip(scores, others, strict=True)]
+    return np.concatenate(scores, dtype=np.float32)
+
+
+def _against(parts: Sequence[Rows], tests: list, rows: list[np.ndarray]) -> list[np.ndarray]:
+    """Each test against its rows. A part of the models is read once, and only if it is needed."""
+    starts = np.cumsum([0, *(part.shape[0] for part in parts)])
+    cuts = np.array([np.searchsorted(own, starts) for own in rows])
+    scores = [np.empty(len(own)) for own in rows]
+    for place, part in enumerate(parts):
+        if len(needing := np.flatnonzero(cuts[:, place + 1] > cuts[:, place])):
+            models = uniform(part[:])
+            for test in needing:
+                graph.checkpoint()
+                run = slice(*cuts[test, place : place + 2])
+                scores[test][run] = mean_log_ratios(*tests[test], models, rows[test][run] - starts[place])
+    return scores
+
+
+class GmmScores:
+    """A `Source` that scores model i in `streams[choices[i]]`.
+
+    A trial costs as much as thousands of dot products, so a grid is computed once and kept.
+    """
+
+    def __init__(
+        self, streams: Sequence[Stream], choices: np.ndarray, trials: TrialGrid, about: About
+    ) -> None:
+        self.streams, self.choices, self.trials, self.about = streams, choices, trials, about
+        self._grid: StoredGrid | None = None
+
+    def matrix(self) -> Matrix:
+        if self._grid is None:
+            grid = self._whole_grid()
+            array = stored(work_folder(), content_hash(grid), lambda: grid)
+            self._grid = StoredGrid(array, self.trials, self.about)
+        return self._grid.matrix()
+
+    def _whole_grid(self) -> np.ndarray:
+        shape = len(self.trials.models), len(self.trials.segments)
+        if shape[0] * shape[1] > MAX_GRID_TRIALS:
+            raise InputError(
+                f"{shape[0]:,} models by {shape[1]:,} tests is over GMM-UBM's limit of {MAX_GRID_TRIALS:,} "
+                "trials in a grid: pass --trials"
+            )
+        grid, columns = np.full(shape, np.nan, np.float32), np.arange(shape[1])
+        for place, stream in enumerate(self.streams):
+            is_chosen = self.choices == place
+            rows = np.flatnonzero(is_chosen)
+            stops = np.searchsorted(rows, columns) if self.trials.triangle else np.full(shape[1], len(rows))
+            is_trial = np.tri(shape[1], shape[0], -1 if self.trials.triangle else shape[0], bool) & is_chosen
+            grid.T[is_trial] = stream.scores(rows, np.zeros_like(stops), stops)
+        return grid
+
+    def at(self, trials: TrialList) -> np.ndarray:
+        own = self.trials
+        rows, columns = trials.indices_in(own.models, own.segments, "the models", self.about.origin)
+        order = np.lexsort((rows, columns))
+        rows, columns, scores = rows[order], columns[order], np.empty(len(order), np.float32)
+        for place, stream in enumerate(self.streams):
+            is_chosen = self.choices[rows] == place
+            cuts = np.searchsorted(columns[is_chosen], np.arange(len(own.segments) + 1))
+            scores[is_chosen] = stream.scores(rows[is_chosen], cuts[:-1], cuts[1:])
+        return unsort(scores, order)
