@@ -1,0 +1,269 @@
+"""Fusion, calibration and switching: operations on `Scores`."""
+
+import logging
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import polars as pl
+
+from dskv.api.backend import Backend
+from dskv.api.inputs import Labels, Paths, as_embeddings, as_enrolment, as_trials, is_path
+from dskv.api.scores import Scores, read_scores
+from dskv.data.embeddings import Embeddings
+from dskv.data.enrolment import Enrolment
+from dskv.data.output import PathLike
+from dskv.data.trials import TrialList
+from dskv.errors import InputError
+from dskv.metrics.costs import Cost, choose_cost
+from dskv.scoring.concatenation import concatenated
+from dskv.scoring.enrolling import Groups
+from dskv.scoring.fusion import Fused, LinearFusion
+from dskv.scoring.joining import Part
+from dskv.scoring.model_store import load_model, save_model
+from dskv.scoring.normalisation import DEFAULT_TOP
+from dskv.scoring.quality import COHORT_MEAN, Quality
+from dskv.scoring.switching import Switched, choose, comparison_behind
+from dskv.scoring.system import System
+from dskv.training.logistic import fit_logistic
+
+if TYPE_CHECKING:
+    import xarray
+
+logger = logging.getLogger("dskv")
+
+
+class Fusion:
+    """A weight for each system and quality measure, and an offset. With one system it is a calibration."""
+
+    def __init__(self, model: LinearFusion) -> None:
+        self.model = model
+
+    def __repr__(self) -> str:
+        return f"<dskv.Fusion: {self.model}>"
+
+    @property
+    def weights(self) -> np.ndarray:
+        return self.model.weights
+
+    @property
+    def offset(self) -> float:
+        return self.model.offset
+
+    def apply(
+        self,
+        systems: Any,
+        *,
+        trials: Any = None,
+        metadata: Paths = None,
+        embeddings: Any = None,
+        enroll_map: Any = None,
+    ) -> Scores:
+        """The fused scores of the same systems on other trials, which `trials` can limit to a list.
+
+        Systems go in the order of training, or in a mapping with the same names. The other options say
+        where quality measures are found, as for `fuse`.
+        """
+        model, parts = self.model, _parts(systems, trials)
+        if len(parts) != len(model.systems):
+            raise InputError(
+                f"the model takes the scores of {len(model.systems)} systems ({', '.join(model.systems)}), "
+                f"not {len(parts)}"
+            )
+        if sorted(part.name for part in parts) == sorted(model.systems):
+            parts.sort(key=lambda part: model.systems.index(part.name))
+        return Scores(Fused(model, parts, _quality(model, parts, metadata, embeddings, enroll_map)))
+
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        save_model(self.model, path, overwrite)
+
+    @classmethod
+    def load(cls, path: PathLike) -> "Fusion":
+        model = load_model(path)
+        if not isinstance(model, LinearFusion):
+            raise InputError(f"{path} is a {model.kind} model, not one from dskv fuse or dskv calibrate")
+        return cls(model)
+
+
+class SwitchedScores(Scores):
+    """Scores that also say which system each model took."""
+
+    source: Switched
+
+    @property
+    def choices(self) -> pl.DataFrame:
+        """For each model: its `system`, the `margin` of the choice, and its sum in every system."""
+        return self.source.choices.table()
+
+
+def fuse(
+    systems: Any,
+    key: Any = None,
+    *,
+    weights: Sequence[float] | None = None,
+    cost: str | Cost | None = None,
+    p_target: float | Sequence[float] | None = None,
+    quality: str | Sequence[str] = (),
+    metadata: Paths = None,
+    embeddings: Any = None,
+    enroll_map: Any = None,
+    cohort: Any = None,
+    top: int | None = None,
+) -> Fusion:
+    """Train weights by logistic regression at the cost's effective prior, or fix them with `weights`.
+
+    `systems` is a list, or a mapping from names, of `Scores` or score files. Without a `key`, the labels
+    are the scores' own. `quality` names measures: `duration`, `norm`, `cohort-mean` (the mean of the `top`
+    cosines with a `cohort`), a column of `metadata`, or `log:COLUMN`. A back end's scores bring their
+    vectors; others need `embeddings` (one set, or enrolment and test) and any `enroll_map`.
+
+    >>> import dskv
+    >>> streams = [dskv.Backend().score(dskv.simulate(40, 5, 20, stream=each)) for each in (0, 1)]
+    >>> fused = dskv.fuse(streams).apply(streams).evaluate()
+    >>> fused.eer < min(stream.evaluate().eer for stream in streams)
+    True
+    """
+    parts = _parts(systems, key)
+    names = tuple(part.name for part in parts)
+    measures = tuple(dict.fromkeys(quality.split(",") if isinstance(quality, str) else quality))
+    if weights is not None:
+        if measures or any(each is not None for each in (key, cost, p_target, cohort)):
+            raise InputError("--weights are fixed, so they take no key, cost or quality measure")
+        return Fusion(LinearFusion(names, np.array(_checked_weights(weights, len(parts)))))
+    thresholds = choose_cost(cost, p_target).bayes_thresholds
+    prior = 1 / (1 + math.exp(sum(thresholds) / len(thresholds)))
+    untrained = np.zeros(len(parts) + 2 * len(measures))
+    model = LinearFusion(names, untrained, 0.0, prior, measures, _cohort_system(measures, cohort, top))
+    fused = Fused(model, parts, _quality(model, parts, metadata, embeddings, enroll_map))
+    trials = fused.trials
+    if isinstance(trials, TrialList) and trials.is_target is None:
+        trials = replace(trials, is_target=Scores(parts[0].source, trials).labels())
+    fit = fit_logistic(fused, trials, prior)
+    history = {"n_target": fit.n_target, "n_nontarget": fit.n_nontarget, "training_loss": fit.loss}
+    return Fusion(replace(model, weights=fit.weights, offset=fit.offset, history=history))
+
+
+def calibrate(scores: Any, key: Any = None, **options: Any) -> Fusion:
+    """Train the affine map that makes one system's scores log likelihood ratios. Options are `fuse`'s."""
+    return fuse([scores], key, **options)
+
+
+def switch(
+    systems: Any,
+    choose_by: str = "euclidean",
+    *,
+    neighbors: int | None = None,
+    standardise: bool | None = None,
+) -> SwitchedScores:
+    """Score each model only in the system where it is least like the other models.
+
+    `systems` are back ends' `Scores` of the same trials. They share one threshold, so normalise them (the
+    paper uses `backend.with_norm("t", cohort)`) or calibrate them. `choose_by` is euclidean (before any
+    final length norm), cosine, or snns with that many `neighbors`. `standardise` puts each system's sums
+    on one scale; by default that happens when the systems differ in dimension.
+    """
+    parts = _parts(systems, None)
+    if len(parts) < 2:
+        raise InputError("switching needs at least two systems")
+    choices = choose(parts, choose_by, neighbors, standardise)
+    for part in parts:
+        if not (part.source.about.is_llr or part.source.about.system.get("normalisation")):
+            logger.warning("%s is neither normalised nor calibrated, yet shares its threshold", part.name)
+    if standardise is None and not choices.standardised and len(choices.models) in choices.counts().values():
+        logger.warning("every model took one system; if the systems differ in scale, pass --standardise")
+    source = Switched(parts, choices)
+    trials = source.trials
+    if isinstance(trials, TrialList) and trials.is_target is None:
+        source.trials = Scores(parts[0].source, trials).labelled_trials()
+    return SwitchedScores(source)
+
+
+def concatenate(
+    streams: Sequence[Any], *, weights: Sequence[float] | None = None, length_norm: bool = False
+) -> "xarray.Dataset":
+    """Each segment's vectors end to end, joined by id. A stream is scaled to unit length first with
+    `length_norm`, and then by its weight.
+    """
+    from dskv.api.datasets import embeddings_dataset
+
+    return embeddings_dataset(joined_streams(streams, weights, length_norm))
+
+
+def joined_streams(streams: Sequence[Any], weights: Sequence[float] | None, length_norm: bool) -> Embeddings:
+    if not isinstance(streams, list | tuple) or len(streams) < 2:
+        raise InputError("concatenation needs a list of at least two sets of vectors")
+    sets = [as_embeddings(stream, f"stream {place}") for place, stream in enumerate(streams, 1)]
+    scales = [1.0] * len(sets) if weights is None else _checked_weights(weights, len(sets))
+    return concatenated(sets, scales, length_norm)
+
+
+def system_names(paths: Sequence[Any]) -> list[str]:
+    """Files' names without their suffixes, or their whole paths or their places if those repeat."""
+    places = [f"system{place}" for place in range(1, len(paths) + 1)]
+    for name in (lambda path: Path(path).stem, str):
+        names = [name(path) if is_path(path) else place for path, place in zip(paths, places, strict=True)]
+        if len(set(names)) == len(names):
+            return names
+    return places
+
+
+def _parts(systems: Any, trials: Any) -> list[Part]:
+    if not isinstance(systems, Mapping):
+        listed = [systems] if is_path(systems) or isinstance(systems, Scores) else list(systems)
+        systems = dict(zip(system_names(listed), listed, strict=True))
+    if not systems or not all(is_path(each) or isinstance(each, Scores) for each in systems.values()):
+        raise InputError("systems must be a list, or a mapping from names, of Scores or score files")
+    wanted, parts = None if trials is None else as_trials(trials), []
+    for name, each in systems.items():
+        scores = read_scores(each) if is_path(each) else each
+        parts.append(Part(str(name), scores.source, scores.trials if wanted is None else wanted))
+    return parts
+
+
+def _checked_weights(weights: Sequence[float], count: int) -> list[float]:
+    values = [float(weight) for weight in weights]
+    if len(values) != count or not all(map(math.isfinite, values)) or not any(values):
+        raise InputError(
+            f"--weights needs {count} finite numbers, one for each input, not all zero: {values}"
+        )
+    return values
+
+
+def _cohort_system(measures: tuple[str, ...], cohort: Any, top: int | None) -> System | None:
+    if (cohort is None) == (COHORT_MEAN in measures) or (cohort is None and top is not None):
+        raise InputError(f"--quality {COHORT_MEAN} and --cohort go together, and --top goes with them")
+    if cohort is None:
+        return None
+    vectors = as_embeddings(cohort, "the cohort")
+    return (
+        Backend().with_norm("as", vectors, top=min(DEFAULT_TOP, len(vectors)) if top is None else top).system
+    )
+
+
+def _quality(
+    model: LinearFusion, parts: list[Part], metadata: Paths, embeddings: Any, enroll_map: Any
+) -> Quality:
+    if not model.quality:
+        if any(each is not None for each in (metadata, embeddings, enroll_map)):
+            raise InputError("--metadata, --embeddings and --enroll-map serve only a model with --quality")
+        return Quality()
+    enroll = test = enrolment = None
+    if (comparison := comparison_behind(parts[0].source)) is not None:
+        models, test = comparison.models, comparison.tests
+        enroll = models.embeddings if isinstance(models, Groups) else models
+        if isinstance(models, Groups):
+            owners = models.ids.gather(np.repeat(np.arange(len(models.ids)), models.counts))
+            enrolment = Enrolment(owners, models.embeddings.ids.gather(models.members), models.origin)
+    if embeddings is not None:
+        given = embeddings if isinstance(embeddings, list | tuple) else [embeddings]
+        if len(given) not in (1, 2):
+            raise InputError("--embeddings takes one set of vectors, or the enrolment set and the test set")
+        sets = [as_embeddings(each, "the embeddings") for each in given]
+        enroll, test = sets[0], sets[-1]
+    if enroll_map is not None:
+        enrolment = as_enrolment(enroll_map)
+    tables = [table for _, table in Labels(None, metadata).tables]
+    return Quality(model.quality, tables, enroll, test, enrolment, model.cohort)

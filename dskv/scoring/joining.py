@@ -1,0 +1,180 @@
+"""Several systems on the same trials, joined by id."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from dskv.data.ids import locate
+from dskv.data.trials import TrialGrid, TrialList, Trials
+from dskv.engine import graph
+from dskv.engine.graph import Call
+from dskv.engine.tiles import Matrix, Side, block_spans
+from dskv.errors import InputError
+from dskv.scoring.enrolling import GroupedBlock, expand
+from dskv.scoring.sources import About, Comparison, ListedSource, Source
+
+REMEDY = "score the same trials in every system, or name the shared ones with --trials"
+
+
+@dataclass(frozen=True)
+class Part:
+    """One of the systems, and the trials of it that are wanted."""
+
+    name: str
+    source: Source
+    trials: Trials
+
+
+def described(parts: Sequence[Part]) -> dict[str, str]:
+    """How each system's scores were made, for the record of their combination."""
+    return {f"system {place}": summary(part) for place, part in enumerate(parts, 1)}
+
+
+def summary(part: Part) -> str:
+    how = "; ".join(str(value) for value in part.source.about.system.values() if value)
+    return f"{part.name} ({how})" if how else part.name
+
+
+def common_trials(parts: Sequence[Part]) -> Trials:
+    """The trials that all the systems have, with any labels that one has. Different trials are an error."""
+    listed = [part for part in parts if isinstance(part.trials, TrialList)]
+    if listed:
+        return _common_list(listed[0], parts)
+    grids: list[Any] = [part.trials for part in parts]
+    for part, grid in zip(parts, grids, strict=True):
+        _require_same_ids(parts[0], part)
+        if grid.triangle != grids[0].triangle:
+            raise _different(parts[0], part, "one has each pair once and the other a whole grid")
+    first, labelled = grids[0], next((grid for grid in grids if grid.is_fully_labelled()), None)
+    if labelled is None:
+        return first
+    rows, columns = places_in(first, labelled)
+    return replace(
+        first,
+        model_speakers=labelled.model_speakers.gather(rows),
+        segment_speakers=labelled.segment_speakers.gather(columns),
+    )
+
+
+def _different(first: Part, other: Part, how: str) -> InputError:
+    return InputError(f"{first.name} and {other.name} have different trials: {how}; {REMEDY}")
+
+
+def _require_same_ids(first: Part, other: Part) -> None:
+    for has, lacks in ((first, other), (other, first)):
+        for what, side in (("model", "models"), ("test segment", "segments")):
+            ids: pl.Series = getattr(has.trials, side)
+            if len(absent := ids.filter(locate(ids, getattr(lacks.trials, side)) < 0)):
+                raise _different(first, other, f"{lacks.name} has no {what} {absent[0]!r}")
+
+
+def _common_list(first: Part, parts: Sequence[Part]) -> TrialList:
+    trials = first.trials
+    assert isinstance(trials, TrialList)
+    for part in parts:
+        own = part.trials
+        if own is trials:
+            continue
+        if _distinct(own) != _distinct(trials):
+            raise _different(first, part, f"{_distinct(trials):,} and {_distinct(own):,} of them")
+        try:
+            labels = _labels_of(part, trials)
+        except InputError as error:
+            raise _different(first, part, str(error).split(";")[0]) from None
+        if trials.is_target is None:
+            trials = replace(trials, is_target=labels)
+        elif labels is not None and (differs := labels != trials.is_target).any():
+            trial = trials.describe(int(differs.argmax()))
+            raise InputError(f"{first.name} and {part.name} give {trial} different labels: pass one key")
+    return trials
+
+
+def _distinct(trials: Trials) -> int:
+    return len(trials) - (trials.count_repeats() if isinstance(trials, TrialList) else 0)
+
+
+def _labels_of(part: Part, trials: TrialList) -> np.ndarray | None:
+    """The system's labels of these trials, if it has any. A trial that it lacks is an error."""
+    own = part.trials
+    if isinstance(own, TrialGrid):
+        trials.indices_in(own.models, own.segments, part.name, part.name)
+        return own.label(trials).is_target if own.is_fully_labelled() else None
+    labels = np.zeros(len(own), bool) if own.is_target is None else own.is_target
+    found = ListedSource(labels, own, About(part.name, is_symmetric=part.source.about.is_symmetric)).at(
+        trials
+    )
+    return None if own.is_target is None else found
+
+
+def places_in(wanted: Trials, own: Trials) -> tuple[np.ndarray, np.ndarray]:
+    """Where each wanted model and segment is among the own ones."""
+    return locate(wanted.models, own.models), locate(wanted.segments, own.segments)
+
+
+def matrix_on(source: Source, grid: TrialGrid) -> Matrix:
+    """The source's tiles, with its rows and columns in the order of `grid`, which has the same ids."""
+    rows, columns = places_in(grid, source.trials)
+    if all(np.array_equal(order, np.arange(len(order))) for order in (rows, columns)):
+        return source.matrix()
+    if hasattr(source, "matrix_on"):
+        return source.matrix_on(grid)
+    if isinstance(source, Comparison):
+        tests = None if grid.triangle else source.tests.take(columns)
+        return Comparison(source.system, source.models.take(rows), tests).matrix()
+    if grid.triangle and not source.about.is_symmetric:
+        raise InputError(
+            f"{source.about.origin} has each pair once, in another order than the first system, and its "
+            f"scores depend on which side is the model; {REMEDY}"
+        )
+    from dskv.scoring.reordering import reordered
+
+    return reordered(source, rows, columns, grid)
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """The same entries of a side in each system, and a row of `values` for each entry."""
+
+    blocks: Sequence[Any]
+    values: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, part: slice) -> "Bundle":
+        return Bundle([block[part] for block in self.blocks], self.values[part])
+
+
+def take(block: Any, index: np.ndarray) -> Any:
+    """Some entries of a computed system's block."""
+    if isinstance(block, Bundle):
+        return Bundle([take(each, index) for each in block.blocks], block.values[index])
+    if isinstance(block, GroupedBlock):
+        entries, starts = expand(block.starts, index)
+        return GroupedBlock(block.members[entries], starts)
+    return block[index]
+
+
+def joint_matrix(
+    parts: Sequence[Part],
+    grid: TrialGrid,
+    kernel: Callable[[list[Any]], Any],
+    row_values: np.ndarray,
+    column_values: np.ndarray,
+) -> Matrix:
+    """A matrix of `Bundle`s. `kernel` makes its kernel from those of the systems."""
+    matrices = [matrix_on(part.source, grid) for part in parts]
+
+    def bundled(sides: list[Side], values: np.ndarray) -> Side:
+        calls = [
+            Call(Bundle, [side.blocks[place] for side in sides], values[span])
+            for place, span in enumerate(block_spans(len(values)))
+        ]
+        return Side(graph.persist(calls, "join"), len(values))
+
+    (joint,) = graph.persist([Call(kernel, [matrix.kernel for matrix in matrices])], "set up")
+    rows = bundled([matrix.rows for matrix in matrices], row_values)
+    return Matrix(joint, rows, bundled([matrix.columns for matrix in matrices], column_values))

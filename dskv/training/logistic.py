@@ -1,0 +1,214 @@
+"""Prior-weighted logistic regression on trials that are streamed, for fusion and calibration.
+
+With P the prior, tau = log((1 - P) / P) and s = w . x + b, it minimises
+
+    P mean over targets of softplus(tau - s) + (1 - P) mean over non-targets of softplus(s - tau)
+
+by Newton's method, one pass a step. A first pass draws a sample, whose solution starts the search so
+close that two or three more passes end it.
+"""
+
+import logging
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dskv.data.arrays import Rows, spans
+from dskv.data.trials import TrialGrid, TrialList
+from dskv.engine import graph
+from dskv.engine.graph import Call
+from dskv.errors import InputError
+from dskv.metrics.streams import KeyedMatrix, SpeakerKey, TilePiece
+from dskv.scoring.fusion import Fused
+
+SAMPLE_OF_A_CLASS, TASK_TRIALS, STRIP = 1 << 16, 1 << 20, 1 << 13
+# The pull on standardised weights is too weak to show. It settles what the data cannot: systems that
+# repeat each other, and classes that do not overlap.
+RIDGE, SAMPLE_RIDGE = 1e-9, 1e-6
+CONVERGED, MAX_PASSES, SEPARATED_LOSS, CONSTANT_SPREAD = 1e-10, 200, 1e-4, 1e-6
+logger = logging.getLogger("dskv")
+
+# Whether the trials are targets, and each feature's values.
+Batch = tuple[bool, Sequence[np.ndarray]]
+Pass = Callable[[Any], Any]
+
+
+@dataclass(frozen=True)
+class Fit:
+    """`loss` is a share of the loss of knowing only the prior: Cllr, when that is a half."""
+
+    weights: np.ndarray
+    offset: float
+    loss: float
+    n_target: int
+    n_nontarget: int
+
+
+def fit_logistic(fused: Fused, trials: TrialGrid | TrialList, prior: float) -> Fit:
+    """Fit the weights of `fused`'s features. A list must have labels."""
+    run, sizes = _tile_passes(fused, trials) if isinstance(trials, TrialGrid) else _list_passes(fused, trials)
+    if not all(sizes):
+        raise InputError(
+            f"{fused.about.origin}: the key has {sizes[1]:,} target and {sizes[0]:,} non-target trials; "
+            "training needs both kinds"
+        )
+    steps = [max(1, size // SAMPLE_OF_A_CLASS) for size in sizes]
+    sample = [np.hstack(parts) for parts in run(_Sample(steps))]
+    pooled = np.hstack(sample)
+    low, centre, high = np.quantile(
+        pooled, [0.05, 0.5, 0.95], axis=1
+    )  # One wild score must not set the scale.
+    spread = np.where(high > low, high - low, np.ptp(pooled, axis=1)) / 3
+    varies = spread > CONSTANT_SPREAD * np.abs(centre)
+    for place in np.flatnonzero(~varies):
+        logger.warning(
+            "%s is the same for every trial, so it gets no weight", fused.model.feature_names()[place]
+        )
+    scale = np.divide(1, spread, out=np.zeros(len(spread)), where=varies)
+    tau = math.log((1 - prior) / prior)
+    entropy = -prior * math.log(prior) - (1 - prior) * math.log1p(-prior)
+
+    def solve(each: Pass, counts: Sequence[int], start: np.ndarray, ridge: float) -> tuple[np.ndarray, float]:
+        shares = (1 - prior) / counts[0] / entropy, prior / counts[1] / entropy
+        return _newton(lambda point: each(_Derivatives(point, centre, scale, shares)), start, ridge)
+
+    start, _ = solve(
+        lambda job: job.map(iter([(False, sample[0]), (True, sample[1])])),
+        [each.shape[1] for each in sample],
+        np.append(np.zeros(len(centre)), -tau),
+        SAMPLE_RIDGE,
+    )
+    point, loss = solve(run, sizes, start, RIDGE)
+    if loss < SEPARATED_LOSS:
+        logger.warning("the training trials have no errors, so the result is overconfident: use more trials")
+    weights = point[:-1] * scale
+    return Fit(weights, float(point[-1] + tau - weights @ centre), loss, sizes[1], sizes[0])
+
+
+def _newton(
+    measure: Callable[[np.ndarray], "_Sums"], point: np.ndarray, ridge: float
+) -> tuple[np.ndarray, float]:
+    pull = np.append(np.full(len(point) - 1, ridge), 0.0)
+    best, step = math.inf, np.zeros(len(point))
+    for _ in range(MAX_PASSES):
+        trial = point + step
+        sums = measure(trial)
+        if not (value := sums.loss + pull @ trial**2 / 2) <= best * (1 + CONVERGED):
+            step /= 4
+            continue
+        point, best, gradient = trial, value, sums.gradient + pull * trial
+        step = -np.linalg.lstsq(sums.hessian + np.diag(pull), gradient)[0]
+        if -gradient @ step < CONVERGED * value:
+            return point + step, sums.loss
+    raise InputError(f"the weights did not settle in {MAX_PASSES} passes: look for wild scores")
+
+
+@dataclass(frozen=True)
+class _Sample:
+    """Evenly spaced trials of each class."""
+
+    steps: list[int]
+
+    def map(self, batches: Iterator[Batch]) -> list[list[np.ndarray]]:
+        sample: list[list[np.ndarray]] = [[], []]
+        for is_target, features in batches:
+            sample[is_target].append(np.array([each[:: self.steps[is_target]] for each in features], float))
+        return sample
+
+    @staticmethod
+    def merge(results: list[list[list[np.ndarray]]]) -> list[list[np.ndarray]]:
+        return [[part for result in results for part in result[kind]] for kind in (0, 1)]
+
+
+@dataclass
+class _Sums:
+    loss: float
+    gradient: np.ndarray
+    hessian: np.ndarray
+
+
+@dataclass(frozen=True)
+class _Derivatives:
+    """The loss at `point`: weights of the standardised features, then the offset less tau."""
+
+    point: np.ndarray
+    centre: np.ndarray
+    scale: np.ndarray
+    shares: tuple[float, float]
+
+    def map(self, batches: Iterator[Batch]) -> _Sums:
+        size, scale = len(self.point), np.append(self.scale, 1.0)
+        sums, buffer = _Sums(0.0, np.zeros(size), np.zeros((size, size))), np.ones((size, STRIP))
+        for is_target, features in batches:
+            sign, share = -1.0 if is_target else 1.0, self.shares[is_target]
+            for strip in spans(len(features[0]), STRIP):
+                values = buffer[:, : strip.stop - strip.start]
+                for row, feature, centre in zip(values, features, self.centre, strict=False):
+                    np.subtract(feature[strip], centre, out=row)
+                wrongness = (sign * scale * self.point) @ values
+                odds = np.exp(np.clip(wrongness, -200.0, 200.0))
+                right = 1 / (1 + odds)
+                wrong = odds * right
+                sums.loss += share * np.maximum(np.log1p(odds), wrongness).sum()
+                sums.gradient += share * sign * (values @ wrong)
+                sums.hessian += share * (values * (wrong * right) @ values.T)
+        return _Sums(sums.loss, sums.gradient * scale, sums.hessian * np.outer(scale, scale))
+
+    @staticmethod
+    def merge(results: list[_Sums]) -> _Sums:
+        totals: list[Any] = [sum(vars(result)[name] for result in results) for name in vars(results[0])]
+        return _Sums(*totals)
+
+
+def _tile_passes(fused: Fused, grid: TrialGrid) -> tuple[Pass, tuple[int, int]]:
+    key = SpeakerKey(*grid.speaker_codes(), grid.triangle)
+    keyed = KeyedMatrix(fused.matrix(), key)
+    return lambda job: keyed.run(_OverTiles(job), "fit weights"), key.class_sizes()[::-1]
+
+
+@dataclass(frozen=True)
+class _OverTiles:
+    job: Any
+
+    def map(self, pieces: Iterator[TilePiece]) -> Any:
+        return self.job.map(batch for piece in pieces for batch in _tile_batches(piece))
+
+    @property
+    def merge(self) -> Callable[[list[Any]], Any]:
+        return self.job.merge
+
+
+def _tile_batches(piece: TilePiece) -> Iterator[Batch]:
+    tile: Any = piece.tile
+    features, outside = list(tile.kernel.features(tile.row_block, tile.column_block)), tile.outside()
+    yield True, [each[piece.rows, piece.columns] for each in features]
+    others = np.ones(tile.shape, bool) if outside is None else ~outside
+    others[piece.rows, piece.columns] = False
+    yield False, [each.ravel() if others.all() else each[others] for each in features]
+
+
+def _list_passes(fused: Fused, trials: TrialList) -> tuple[Pass, tuple[int, int]]:
+    assert trials.is_target is not None
+    masks = ~trials.is_target, trials.is_target
+    classes: list[list[Rows]] = [[], []]
+    for feature in fused.features_at(trials):
+        for features, mask in zip(classes, masks, strict=True):
+            features.append(graph.share(feature[mask]))
+    sizes = classes[0][0].shape[0], classes[1][0].shape[0]
+
+    def run(job: Any) -> Any:
+        calls = [
+            Call(_on_run, job, bool(kind), classes[kind], part)
+            for kind, size in enumerate(sizes)
+            for part in spans(size, TASK_TRIALS)
+        ]
+        return graph.reduce(calls, job.merge, "fit weights")
+
+    return run, sizes
+
+
+def _on_run(job: Any, is_target: bool, features: list[Rows], part: slice) -> Any:
+    return job.map(iter([(is_target, [feature[part] for feature in features])]))
