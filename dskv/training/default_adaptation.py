@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from dskv.data.arrays import row_runs
 from dskv.data.embeddings import Embeddings
 from dskv.data.ids import row_numbers
 from dskv.engine.tiles import Tile, run_pass
@@ -17,17 +18,20 @@ from dskv.kernels.losses import BINS, add_to_histograms
 from dskv.scoring.plda import Plda
 from dskv.scoring.preparing import Entries, build_matrix, transformed
 from dskv.scoring.system import System
+from dskv.scoring.transforms import Rescale
 from dskv.training.covariances import Covariances, excess
 from dskv.training.discriminative import folds
 from dskv.training.optimisers import newton
 from dskv.training.pairs import Loss, added
 from dskv.training.plda import diagonalise
 from dskv.training.pseudo_speakers import two_cuts
-from dskv.training.statistics import Statistics, gather_statistics
+from dskv.training.statistics import NULL_BESIDE_MEAN, NULL_VARIANCE, Statistics, gather_statistics
 
 # For each dimension, the old B counts as this many speakers and the old W as this many vectors.
 PRIOR_SPEAKERS, PRIOR_VECTORS = 0.3, 3.0
 RIDGE, FIRST_SMOOTHING, FOLDS = 0.05, 0.3, 4
+# A normal distribution's is 3.
+SPARSE_KURTOSIS = 10.0
 # Clusters of two or more, and the share of the vectors that are in them.
 FEWEST_CLUSTERS, LEAST_CLUSTERED = 20, 0.8
 LEAST_DCF_GAIN, LEAST_CLLR_GAIN = 0.1, 0.05
@@ -42,9 +46,10 @@ def adapt_by_clustering(system: System, embeddings: Embeddings, threshold: float
     if len(vectors) < 2 * FEWEST_CLUSTERS:
         return None, f"too few distinct vectors ({len(vectors)}; it needs {2 * FEWEST_CLUSTERS})"
     pool = Embeddings(row_numbers(len(vectors)), vectors, origin=embeddings.origin)
-    refit = _Refit(Covariances.of(source), source.length_norm)
+    data = gather_statistics(pool, ())
+    refit = _Refit(Covariances.of(source), _length_norm(system, source), _is_sparse(vectors, data))
     logger.info("clustering %s vectors", f"{len(pool):,}")
-    cuts = two_cuts(refit.widened(gather_statistics(pool, ())), vectors)
+    cuts = two_cuts(refit.widened(data), vectors)
     # The union and the intersection of the cuts.
     coarse, fine = np.unique(np.maximum(*cuts), return_inverse=True)[1], np.minimum(*cuts)
     for sizes in map(np.bincount, (*cuts, coarse)):
@@ -79,7 +84,7 @@ def adapt_by_clustering(system: System, embeddings: Embeddings, threshold: float
         ],
         axis=0,
     )
-    gain = f"on {len(sizes):,} clusters, an estimated gain of {dcf_gain:.2f} in actDCF and {cllr_gain:.2f} in Cllr"
+    gain = f"{len(sizes):,} clusters promise {dcf_gain:.2f} of actDCF and {cllr_gain:.2f} of Cllr"
     if not (scale > 0 and dcf_gain > LEAST_DCF_GAIN and cllr_gain > LEAST_CLLR_GAIN):
         return None, f"too little to gain ({gain}; it needs {LEAST_DCF_GAIN} and {LEAST_CLLR_GAIN})"
     return replace(refit.fitted(parts), scale=scale, offset=offset), gain
@@ -93,12 +98,27 @@ def _distinct(vectors: np.ndarray) -> np.ndarray:
     return (rows if is_new.all() else rows[is_new]).view(vectors.dtype).reshape(-1, vectors.shape[1])
 
 
+def _length_norm(system: System, source: Plda) -> str:
+    """Without any length norm, a calibration holds only for vectors as long as those it was fitted on."""
+    has_one = source.length_norm != "none" or any(isinstance(step, Rescale) for step in system.chain)
+    return source.length_norm if has_one else "kaldi"
+
+
+def _is_sparse(vectors: np.ndarray, data: Statistics) -> np.ndarray:
+    """Which dimensions are constant or rarely active, as some are after a ReLU."""
+    fourth = sum(np.square(np.square(vectors[run] - data.mean)).sum(axis=0) for run in row_runs(vectors))
+    variances = np.diag(data.covariance())
+    is_constant = variances <= NULL_BESIDE_MEAN * data.mean**2
+    return is_constant | (fourth / data.count >= SPARSE_KURTOSIS * variances**2)
+
+
 @dataclass(frozen=True)
 class _Refit:
     """Models for the new domain, with the old one as their prior."""
 
     source: Covariances
     length_norm: str
+    is_sparse: np.ndarray
 
     def widened(self, data: Statistics) -> Plda:
         """Share equally between B and W the variance beyond what sampling noise explains."""
@@ -121,8 +141,13 @@ class _Refit:
         return self._smoothed(mean, between / (clusters + speakers), self._with_ridge(within), smoothing)
 
     def _with_ridge(self, within: np.ndarray) -> np.ndarray:
-        """Keep dimensions that were nearly constant so far from dominating scores."""
-        return within + RIDGE * np.trace(within) / len(within) * np.eye(len(within))
+        """Keep directions that were nearly constant so far from dominating scores.
+
+        A dimension's own variance sets its scale, unless it is too rarely active to tell.
+        """
+        variances = np.diag(within)
+        is_unknown = self.is_sparse | (variances <= NULL_VARIANCE * variances.max())
+        return within + RIDGE * np.diag(np.maximum(variances, is_unknown * variances.mean()))
 
     def _smoothed(self, mean: np.ndarray, between: np.ndarray, within: np.ndarray, share: float) -> Plda:
         """Move B towards a multiple of W, because few speakers span few directions."""

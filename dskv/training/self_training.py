@@ -23,7 +23,7 @@ from dskv.training.pairs import Loss, Pairs, Space
 
 ROUNDS, STEPS_A_ROUND, COSINE_WEIGHT, PULL = 5, 5, 1000.0, 1.0
 # Collapse: a vector has under this many matches, or a round keeps under this share of them.
-FEWEST_MATCHES, LEAST_KEPT = 1.0, 0.25
+FEWEST_MATCHES, LEAST_KEPT = 1.0, 0.1
 # Runaway: the matches have grown by this factor since the start.
 MOST_GROWTH = 1.5
 logger = logging.getLogger("dskv")
