@@ -19,8 +19,11 @@ def evaluate(
     c_miss: float | None = None,
     c_fa: float | None = None,
     fa_rates: Sequence[float] = FALSE_ALARM_RATES,
+    **analysis: Any,
 ) -> Result:
     """Exact metrics of NumPy, Dask or xarray values and labels of one shape, or of a score file and a key.
+
+    `analysis` is `by`, `ci` and the other options of `Scores.evaluate`, for scores that have ids.
 
     >>> round(evaluate([3, 6, 8, 9, 0, 1, 2, 4, 5, 7, 7.5], [1] * 4 + [0] * 7).eer * 7, 9)
     2.0
@@ -28,7 +31,12 @@ def evaluate(
     chosen = choose_cost(cost, p_target, c_miss, c_fa)
     scores = read_scores(scores) if is_path(scores) else scores
     if isinstance(scores, Scores):
-        return scores.evaluate(key, cost=chosen, fa_rates=fa_rates)
+        return scores.evaluate(key, cost=chosen, fa_rates=fa_rates, **analysis)
+    for name in (name for name, value in analysis.items() if value):
+        raise InputError(
+            f"a bare array of scores has no ids, so it takes no option {name!r}: "
+            "pass a score file, or the scores of a back end"
+        )
     if key is None:
         raise InputError("an array of scores needs an array that says which of them are targets")
     return measure(keyed_arrays(scores, key), chosen, fa_rates=fa_rates)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dskv.api.datasets import as_rows
-from dskv.api.inputs import as_trials, is_path, is_xarray
+from dskv.api.inputs import Paths, as_trials, is_path, is_xarray
 from dskv.data.arrays import spans
 from dskv.data.output import PathLike, check_output
 from dskv.data.store import column_values, create_store, is_store, names_store, open_store
@@ -16,8 +16,9 @@ from dskv.data.trials import ScoreList, TrialGrid, TrialList, Trials
 from dskv.engine import outputs
 from dskv.errors import InputError
 from dskv.metrics.costs import Cost, choose_cost
+from dskv.metrics.intervals import DRAWS, Bootstrap
 from dskv.metrics.result import FALSE_ALARM_RATES, Result, measure
-from dskv.metrics.streams import KeyedArrays, KeyedMatrix, KeyedScores, SpeakerKey
+from dskv.metrics.streams import ArrayPiece, KeyedArrays, KeyedMatrix, KeyedScores, SpeakerKey
 from dskv.scoring.sources import About, ListedSource, Source, stored_source
 
 if TYPE_CHECKING:
@@ -41,13 +42,16 @@ class Scores:
         return len(self.trials)
 
     def __repr__(self) -> str:
+        return f"<dskv.Scores: {self.summary()}>"
+
+    def summary(self) -> str:
         trials = self.trials
         shape = f"{len(trials.models):,} models x {len(trials.segments):,} segments"
         if isinstance(trials, TrialList):
             shape = f"listed among {shape}"
         elif trials.triangle:
             shape = f"all pairs of {len(trials.models):,} segments"
-        return f"<dskv.Scores: {len(self):,} trials, {shape}>"
+        return f"{len(self):,} trials, {shape}"
 
     def select(self, trials: Any) -> "Scores":
         """The scores of a list of trials, found by id. A trial without a score is an error."""
@@ -62,24 +66,63 @@ class Scores:
         c_miss: float | None = None,
         c_fa: float | None = None,
         fa_rates: Sequence[float] = FALSE_ALARM_RATES,
+        by: str | Sequence[str] | None = None,
+        ci: bool | float | None = False,
+        draws: int = DRAWS,
+        seed: int = 0,
+        utt2spk: Paths = None,
+        metadata: Paths = None,
     ) -> Result:
         """Exact metrics.
 
         `key` is a key file, a Dataset of trials, or labels in the shape of `to_numpy()`. Without one, the
         labels are the trial list's own, or else come from the speakers.
+
+        `by` adds `conditions` and `equalised`. It names key columns or segment metadata: `gender` (both
+        sides), `model.gender`, `test.duration:3:10` (ranges) or `same.gender`. `ci` (True, or a level such
+        as 0.9) adds `intervals` from `draws` resamplings of the speakers. `utt2spk` and `metadata` are files
+        that describe the segments, for scores whose embeddings do not.
         """
-        chosen = choose_cost(cost, p_target, c_miss, c_fa)
-        scores, keyed = self, None
-        if key is not None and (is_path(key) or isinstance(key, TrialList) or hasattr(key, "data_vars")):
+        chosen, bootstrap = choose_cost(cost, p_target, c_miss, c_fa), Bootstrap.chosen(ci, draws, seed)
+        is_llr = self.source.about.is_llr is not False
+        if by or bootstrap or utt2spk or metadata:
+            from dskv.api.studies import Study
+
+            study = Study.of({"": self}, key, utt2spk, metadata)
+            return study.analyse("", chosen, fa_rates, by, bootstrap).result
+        if key is not None and not is_trial_list(key):
+            return self.described(measure(keyed_arrays(self.to_numpy(), key), chosen, is_llr, fa_rates))
+        scores = self.under(key)
+        return scores.described(measure(scores.keyed(), chosen, is_llr, fa_rates))
+
+    def under(self, key: Any) -> "Scores":
+        """The scores of a key's trials, or these scores with an array of labels."""
+        if key is None:
+            return self
+        if is_trial_list(key):
             scores = self.select(key)
             if isinstance(self.trials, TrialList) and len(scores) < len(self):
                 logger.info("the key has %s of the %s scored trials", f"{len(scores):,}", f"{len(self):,}")
-        elif key is not None:
-            keyed = keyed_arrays(self.to_numpy(), key)
-        repeats = scores.trials.count_repeats() if isinstance(scores.trials, TrialList) else 0
-        about = self.source.about
-        result = measure(keyed or scores.keyed(), chosen, about.is_llr is not False, fa_rates)
-        return replace(result, n_repeated=repeats, system=about.system)
+            return scores
+        keyed, trials = keyed_arrays(self.to_numpy(), key), self.trials
+        piece = ArrayPiece(keyed.scores, keyed.is_target, slice(0, keyed.scores.shape[0]))
+        if isinstance(trials, TrialGrid):
+            piece.values()  # Refuses the gaps of a triangle.
+            places = np.indices((len(trials.models), len(trials.segments)), np.int32).reshape(2, -1)
+            trials = TrialList(trials.models, trials.segments, places[0], places[1])
+        return self.on(replace(trials, is_target=piece.is_target()))
+
+    def on(self, trials: Trials) -> "Scores":
+        """The same trials in the same order, with other labels. What was computed is kept."""
+        if trials is self.trials:
+            return self
+        scores = Scores(self.source, trials)
+        scores._values = self._values
+        return scores
+
+    def described(self, result: Result) -> Result:
+        repeats = self.trials.count_repeats() if isinstance(self.trials, TrialList) else 0
+        return replace(result, n_repeated=repeats, system=self.source.about.system)
 
     def keyed(self) -> KeyedScores:
         trials = self.trials
@@ -177,6 +220,10 @@ class Scores:
                 yield ScoreList(
                     values, TrialList(trials.models, trials.segments, rows, columns, is_target), is_target
                 )
+
+
+def is_trial_list(key: Any) -> bool:
+    return is_path(key) or isinstance(key, TrialList) or hasattr(key, "data_vars")
 
 
 def keyed_arrays(scores: Any, is_target: Any) -> KeyedArrays:

@@ -7,21 +7,41 @@ from typing import Any
 import polars as pl
 
 from dskv.api.inputs import as_trials
-from dskv.api.scores import read_scores
+from dskv.api.scores import Scores, read_scores
+from dskv.data.trials import TrialList
+from dskv.errors import InputError
 from dskv.metrics.costs import choose_cost
 from dskv.metrics.result import FALSE_ALARM_RATES, Result
 
 
 def metrics(arguments: Namespace) -> None:
-    options = metric_options(arguments)
-    key = arguments.key and as_trials(arguments.key, arguments.key_format, arguments.key_columns)
-    scores = read_scores(arguments.scores, trials=key, format=arguments.format, columns=arguments.columns)
-    show_result(scores.evaluate(key, **options), arguments)
+    options, key = metric_options(arguments) | label_files(arguments), chosen_key(arguments)
+    show_result(open_scores(arguments.scores, key, arguments).evaluate(key, **options), arguments)
+
+
+def chosen_key(arguments: Namespace) -> TrialList | None:
+    return as_trials(arguments.key, arguments.key_format, arguments.key_columns) if arguments.key else None
+
+
+def open_scores(path: str, key: TrialList | None, arguments: Namespace) -> Scores:
+    return read_scores(path, trials=key, format=arguments.format, columns=arguments.columns)
+
+
+def label_files(arguments: Namespace) -> dict[str, Any]:
+    return {"utt2spk": arguments.utt2spk, "metadata": arguments.metadata}
 
 
 def metric_options(arguments: Namespace) -> dict[str, Any]:
+    """The options of `Scores.evaluate`. Any setting of the intervals also asks for them."""
     cost = choose_cost(arguments.cost, arguments.p_target, arguments.c_miss, arguments.c_fa)
-    return {"cost": cost, "fa_rates": arguments.fa_rates or FALSE_ALARM_RATES}
+    options = {"cost": cost, "fa_rates": arguments.fa_rates or FALSE_ALARM_RATES, "by": arguments.by}
+    settings = {"ci": arguments.level, "draws": arguments.draws, "seed": arguments.seed}
+    given = {name: value for name, value in settings.items() if value is not None}
+    if given and arguments.ci is False:
+        raise InputError(
+            "--no-ci leaves out the intervals, so it goes with none of --level, --draws and --seed"
+        )
+    return options | {"ci": True} | given if given else options | {"ci": arguments.ci}
 
 
 def show_result(result: Result, arguments: Namespace) -> None:
@@ -44,8 +64,7 @@ def print_json(value: dict[str, Any]) -> None:
 
 def print_comparison(heading: str, results: dict[Any, Result]) -> None:
     """One line for each of several systems on the same trials."""
-    first, width = next(iter(results.values())), max(len(str(name)) for name in [heading, *results])
-    print(f"{first.n_target:,} target and {first.n_nontarget:,} non-target trials; {first.cost}")
-    print(f"{heading:<{width}}  {'EER':>8}  {'minDCF':>7}  {'minCllr':>7}")
-    for name, result in results.items():
-        print(f"{name:<{width}}  {result.eer:8.3%}  {result.min_dcf:7.4f}  {result.min_cllr:7.4f}")
+    from dskv.reports.comparison import SystemComparison
+
+    named = {str(name): result for name, result in results.items()}
+    print(SystemComparison(named, next(iter(named)), heading=heading))

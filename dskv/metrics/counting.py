@@ -40,7 +40,7 @@ class Sums:
             values = scores[strip]
             accepted = np.array([np.count_nonzero(values >= np.float64(bound)) for bound in thresholds])
             self.errors += len(values) - accepted if is_target else accepted
-            self.loss += _softplus_sum(-values if is_target else values)
+            self.loss += float(softplus(-values if is_target else values).sum(dtype=np.float64))
 
     def __add__(self, other: "Sums") -> "Sums":
         return Sums(self.errors + other.errors, self.loss + other.loss)
@@ -55,15 +55,7 @@ class Counts:
 
 def count_errors(scores: KeyedScores, bayes_thresholds: tuple[float, ...] = ()) -> Counts:
     """The exact curve. Without `bayes_thresholds`, the sums that need likelihood ratios are skipped."""
-    n_target, n_nontarget = scores.class_sizes()
-    if not n_target or not n_nontarget:
-        raise InputError(
-            f"{scores.origin} has {n_target:,} target and {n_nontarget:,} non-target trials; "
-            "error rates need both kinds"
-        )
-    if n_target > MAX_TARGETS:
-        raise InputError(f"{scores.origin} has {n_target:,} target trials, over the limit of {MAX_TARGETS:,}")
-
+    n_target, n_nontarget = require_both_classes(scores)
     targets = scores.run(_Collect(True, bayes_thresholds), "collect targets")
     if n_nontarget <= max(FEW_NONTARGETS, FEW_FOR_EACH_TARGET * n_target):
         rest = scores.run(_Collect(False, bayes_thresholds), "collect non-targets")
@@ -75,6 +67,18 @@ def count_errors(scores: KeyedScores, bayes_thresholds: tuple[float, ...] = ()) 
         rest = scores.run(_Rank.around(thresholds, bayes_thresholds), "count errors")
         below, at_most = rest.below - rest.stand_ins * (thresholds > -np.inf), rest.at_most - rest.stand_ins
     return Counts(Curve(thresholds, targets_below, below, at_most, n_nontarget), targets.sums, rest.sums)
+
+
+def require_both_classes(scores: KeyedScores) -> tuple[int, int]:
+    n_target, n_nontarget = scores.class_sizes()
+    if not n_target or not n_nontarget:
+        raise InputError(
+            f"{scores.origin} has {n_target:,} target and {n_nontarget:,} non-target trials; "
+            "error rates need both kinds"
+        )
+    if n_target > MAX_TARGETS:
+        raise InputError(f"{scores.origin} has {n_target:,} target trials, over the limit of {MAX_TARGETS:,}")
+    return n_target, n_nontarget
 
 
 @dataclass
@@ -161,12 +165,7 @@ class _Rank:
     def around(cls, thresholds: np.ndarray, bayes_thresholds: tuple[float, ...]) -> "_Rank":
         from dskv.kernels.counting import bucket_indices
 
-        # Any range gives exact counts. One that outliers do not stretch gives them quickly.
-        limit = float(np.finfo(np.float32).max)
-        ends = thresholds[[0, len(thresholds) // 100, -1 - len(thresholds) // 100, -1]]
-        first, low, high, last = np.clip(ends, -limit, limit).tolist()
-        spread = max(high - low, 1e-6 * abs(high), 1e-30)
-        low, high = max(first, low - 2 * spread) - spread / 64, min(last, high + 2 * spread) + spread / 64
+        low, high = bucket_range(thresholds)
         scale, buckets = BUCKETS / (high - low), np.empty(len(thresholds), np.uint32)
         bucket_indices(thresholds, low, scale, BUCKETS - 1, buckets)
         return cls(thresholds, low, scale, buckets, bayes_thresholds)
@@ -211,8 +210,17 @@ class _Rank:
         return total
 
 
-def _softplus_sum(values: np.ndarray) -> float:
-    """The sum of log(1 + exp(x)), twenty times quicker than `logaddexp`."""
+def bucket_range(thresholds: np.ndarray) -> tuple[float, float]:
+    """Any range gives exact counts. One that outliers do not stretch gives them quickly."""
+    limit = float(np.finfo(np.float32).max)
+    ends = thresholds[[0, len(thresholds) // 100, -1 - len(thresholds) // 100, -1]]
+    first, low, high, last = np.clip(ends, -limit, limit).tolist()
+    spread = max(high - low, 1e-6 * abs(high), 1e-30)
+    return max(first, low - 2 * spread) - spread / 64, min(last, high + 2 * spread) + spread / 64
+
+
+def softplus(values: np.ndarray) -> np.ndarray:
+    """log(1 + exp(x)), twenty times quicker than `logaddexp`."""
     terms = np.clip(values, -SOFTPLUS_LINEAR_FROM, SOFTPLUS_LINEAR_FROM)
     np.log1p(np.exp(terms, out=terms), out=terms)
-    return float(np.maximum(terms, values, out=terms).sum(dtype=np.float64))
+    return np.maximum(terms, values, out=terms)

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -54,7 +55,7 @@ class Curve:
         fa_past_ties = float(self._p_fa(self.nontargets_at_most[after - 1]))
         if fa_past_ties >= p_miss:
             return p_miss, threshold
-        return _crossing(miss_before, fa_before, p_miss, fa_past_ties), previous
+        return crossing(miss_before, fa_before, p_miss, fa_past_ties), previous
 
     def miss_at(self, p_fa: float) -> tuple[float, float]:
         """The lowest miss rate whose false-alarm rate is at most `p_fa`, and its threshold."""
@@ -98,7 +99,8 @@ class Curve:
 
 def hull_eer(hull: Points) -> float:
     after = int(np.argmax(hull.p_miss >= hull.p_fa))
-    return _crossing(hull.p_miss[after - 1], hull.p_fa[after - 1], hull.p_miss[after], hull.p_fa[after])
+    ends = hull.p_miss[after - 1], hull.p_fa[after - 1], hull.p_miss[after], hull.p_fa[after]
+    return float(crossing(*ends))
 
 
 def min_dcf(hull: Points, cost: Cost) -> tuple[float, list[float]]:
@@ -116,8 +118,9 @@ def min_cllr(hull: Points) -> float:
     return float(nats / (2 * np.log(2)))
 
 
-def _crossing(miss: float, fa: float, next_miss: float, next_fa: float) -> float:
-    return float(miss + (next_miss - miss) * (fa - miss) / ((next_miss - miss) + (fa - next_fa)))
+def crossing(miss: Any, fa: Any, next_miss: Any, next_fa: Any) -> Any:
+    """Where the line between two operating points meets Pmiss = Pfa."""
+    return miss + (next_miss - miss) * (fa - miss) / ((next_miss - miss) + (fa - next_fa))
 
 
 def _convex_vertices(misses: np.ndarray, rejected: np.ndarray) -> np.ndarray:

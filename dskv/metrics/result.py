@@ -2,7 +2,7 @@
 
 import html
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,7 +12,9 @@ from dskv.errors import InputError
 from dskv.metrics.costs import Cost
 from dskv.metrics.counting import Counts, count_errors
 from dskv.metrics.curve import Curve, Points, hull_eer, min_cllr, min_dcf
+from dskv.metrics.intervals import Bounds, Intervals
 from dskv.metrics.streams import KeyedScores
+from dskv.metrics.table import Cell, Number, Table
 
 FALSE_ALARM_RATES = (0.1, 0.01, 0.001, 0.0001)
 DEFINITIONS = {
@@ -25,13 +27,49 @@ DEFINITIONS = {
     "min_cllr": "Cllr after the best monotonic calibration",
     "miss_at_fa": "lowest miss rate whose false-alarm rate is at most the given one",
 }
+# Each figure's heading, its factor and its format in tables.
+SHOWN = {
+    "eer": ("EER (%)", 100, ".2f"),
+    "min_dcf": ("minDCF", 1, ".3f"),
+    "act_dcf": ("actDCF", 1, ".3f"),
+    "cllr": ("Cllr", 1, ".3f"),
+    "min_cllr": ("minCllr", 1, ".3f"),
+}
+EQUALISED = "Equalised"
+EQUALISED_NOTE = "Equalised: every condition weighs the same within each class, as in NIST's primary cost."
+
+
+@dataclass(frozen=True)
+class Condition:
+    """Some of the trials. Without both targets and non-targets they have no `result`."""
+
+    n_target: int
+    n_nontarget: int
+    result: "Result | None"
+
+    @property
+    def lacks(self) -> str | None:
+        return None if self.result else "non-target" if self.n_target else "target"
+
+    def to_dict(self) -> dict[str, Any]:
+        if self.result:
+            return self.result.figures()
+        note = f"no {self.lacks} trials, so no error rates"
+        return {
+            "n_target": self.n_target,
+            "n_nontarget": self.n_nontarget,
+            **dict.fromkeys(SHOWN),
+            "note": note,
+        }
 
 
 @dataclass(frozen=True, repr=False)
 class Result:
     """Exact metrics, with rates as fractions.
 
-    `act_dcf` and `cllr` are None when the scores are known not to be likelihood ratios.
+    `act_dcf` and `cllr` are None when the scores are known not to be likelihood ratios. `actual_rates`
+    are Pmiss and Pfa at each Bayes threshold. `conditions` and `equalised` come with `by`, and `intervals`
+    with `ci`.
     """
 
     n_target: int
@@ -48,19 +86,29 @@ class Result:
     curve: Curve = field(compare=False)
     n_repeated: int = 0
     system: dict[str, Any] = field(default_factory=dict, compare=False)
+    actual_rates: tuple[tuple[float, float], ...] = ()
+    intervals: Intervals | None = None
+    conditions: dict[str, Condition] = field(default_factory=dict)
+    equalised: "Result | None" = None
 
     def det(self) -> Points:
         """Every corner of the DET curve: `threshold`, `p_miss` and `p_fa`."""
         return self.curve.points()
 
-    def to_dict(self) -> dict[str, Any]:
-        """What `--json` prints. JSON has no infinity, so an infinite figure is the text "inf" or "-inf"."""
+    def figures(self) -> dict[str, Any]:
         names = ("n_target", "n_nontarget", "n_repeated", "eer", "eer_rocch", "min_dcf", "act_dcf", "cllr")
         figures = {name: getattr(self, name) for name in (*names, "min_cllr", "miss_at_fa", "thresholds")}
-        cost = self.cost
+        return figures | ({"intervals": self.intervals.to_dict()} if self.intervals else {})
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `--json` prints. JSON has no infinity, so an infinite figure is the text "inf" or "-inf"."""
+        figures, cost = self.figures(), self.cost
+        if self.equalised:
+            figures["equalised"] = self.equalised.figures()
+            figures["conditions"] = {name: each.to_dict() for name, each in self.conditions.items()}
         parameters = {"p_target": _one_or_all(cost.p_targets), "c_miss": cost.c_miss, "c_fa": cost.c_fa}
         described = {"cost": cost.name, "system": self.system, "definitions": DEFINITIONS}
-        return _for_json(figures | parameters | described)
+        return for_json(figures | parameters | described)
 
     def rows(self) -> list[tuple[str, str, str]]:
         """Name, value and remark of each line of the printed table."""
@@ -68,42 +116,128 @@ class Result:
         def at(thresholds: Any) -> str:
             return "threshold " + " and ".join(f"{value:.6g}" for value in np.atleast_1d(thresholds))
 
+        def within(figure: str, style: str) -> str:
+            bounds = getattr(self.intervals, figure, None)
+            return f"{Number(0, style, bounds).interval}; " if bounds else ""
+
         repeats = f"; {self.n_repeated:,} repeat an earlier trial" if self.n_repeated else ""
         classes = f"{self.n_target:,} target, {self.n_nontarget:,} non-target{repeats}"
         rows = [
             ("Trials", f"{self.n_target + self.n_nontarget:,}", classes),
-            ("EER", f"{self.eer:.3%}", f"interpolated ROC; {at(self.thresholds['eer'])}"),
+            (
+                "EER",
+                f"{self.eer:.3%}",
+                within("eer", ".3%") + f"interpolated ROC; {at(self.thresholds['eer'])}",
+            ),
             ("EER (ROCCH)", f"{self.eer_rocch:.3%}", "convex hull of the ROC"),
-            ("minDCF", f"{self.min_dcf:.4f}", f"normalised; {self.cost}; {at(self.thresholds['min_dcf'])}"),
+            (
+                "minDCF",
+                f"{self.min_dcf:.4f}",
+                within("min_dcf", ".4f") + f"normalised; {self.cost}; {at(self.thresholds['min_dcf'])}",
+            ),
         ]
         if self.act_dcf is None:
             rows.append(("actDCF, Cllr", "n/a", "these scores are not likelihood ratios"))
         else:
-            rows.append(("actDCF", f"{self.act_dcf:.4f}", f"Bayes {at(self.thresholds['act_dcf'])}"))
-            rows.append(("Cllr", f"{self.cllr:.4f}", "bits; scores read as log likelihood ratios"))
+            rows.append(
+                (
+                    "actDCF",
+                    f"{self.act_dcf:.4f}",
+                    within("act_dcf", ".4f") + f"Bayes {at(self.thresholds['act_dcf'])}",
+                )
+            )
+            rows.append(
+                (
+                    "Cllr",
+                    f"{self.cllr:.4f}",
+                    within("cllr", ".4f") + "bits; scores read as log likelihood ratios",
+                )
+            )
         rows.append(("minCllr", f"{self.min_cllr:.4f}", "bits; after the best monotonic calibration"))
         for rate, p_miss in self.miss_at_fa.items():
             rows.append(
                 (f"Miss at {100 * rate:g}% FA", f"{p_miss:.3%}", at(self.thresholds["miss_at_fa"][rate]))
             )
+        if self.intervals:
+            rows.append(("Intervals", "[low, high]", self.intervals.method))
         return rows
+
+    def number(self, figure: str) -> Number:
+        """A figure and its interval, as tables show them."""
+        return shown(figure, getattr(self, figure), getattr(self.intervals, figure, None))
+
+    @property
+    def whole(self) -> Condition:
+        return Condition(self.n_target, self.n_nontarget, self)
+
+    def parts(self) -> dict[str, Condition]:
+        """The conditions, and then their equalised pool."""
+        return self.conditions | {EQUALISED: self.equalised.whole} if self.equalised else {}
+
+    def condition_table(self) -> Table:
+        return condition_table({"": self})
 
     def __repr__(self) -> str:
         rows = self.rows()
         names, values = (max(len(row[column]) for row in rows) for column in (0, 1))
-        return "\n".join(f"{name:<{names}}  {value:>{values}}  {remark}" for name, value, remark in rows)
+        text = "\n".join(f"{name:<{names}}  {value:>{values}}  {remark}" for name, value, remark in rows)
+        return f"{text}\n\n{self.condition_table()}" if self.conditions else text
 
     def _repr_html_(self) -> str:
         line = '<tr><th style="text-align:left">{}</th><td>{}</td><td style="text-align:left">{}</td></tr>'
-        return f"<table>{''.join(line.format(*map(html.escape, row)) for row in self.rows())}</table>"
+        table = f"<table>{''.join(line.format(*map(html.escape, row)) for row in self.rows())}</table>"
+        return table + self.condition_table()._repr_html_() if self.conditions else table
+
+
+def shown(figure: str, value: float | None, bounds: Bounds | None) -> Number:
+    _, factor, style = SHOWN[figure]
+    return Number(value and value * factor, style, bounds and (bounds[0] * factor, bounds[1] * factor))
+
+
+def reported_figures(results: Iterable[Result]) -> list[str]:
+    """The figures that any of the results has."""
+    results = list(results)
+    return [name for name in SHOWN if any(getattr(result, name) is not None for result in results)]
+
+
+def condition_table(results: Mapping[str, Result]) -> Table:
+    """A line for each condition and system. The systems have the same trials."""
+    figures, parts = (
+        reported_figures(results.values()),
+        {name: each.parts() for name, each in results.items()},
+    )
+    first, is_named = next(iter(parts.values())), len(results) > 1
+    rows: list[list[Cell]] = []
+    for label, part in first.items():
+        for system in results if part.result else [""]:
+            result = part.result and parts[system][label].result
+            cells = [result.number(name) if result else Number(None) for name in figures]
+            rows.append(
+                [label, *[system] * is_named, Number(part.n_target), Number(part.n_nontarget), *cells]
+            )
+    notes = [EQUALISED_NOTE]
+    for kind in ("target", "non-target"):
+        if labels := [label for label, part in first.items() if part.lacks == kind]:
+            which = f"{len(labels):,} conditions have" if len(labels) > 3 else f"{'; '.join(labels)}:"
+            notes.append(
+                f"{which} no {kind} trials, so no error rates. Those trials still count in the totals."
+            )
+    if any(p.result and p.result.intervals and not p.result.intervals.eer for p in first.values()):
+        notes.append("A condition without intervals has too few speakers for them.")
+    columns = ["Condition", *["System"] * is_named, "Targets", "Non-targets"]
+    return Table("By condition", columns + [SHOWN[name][0] for name in figures], rows, notes)
 
 
 def measure(
     scores: KeyedScores, cost: Cost, is_llr: bool = True, fa_rates: Sequence[float] = FALSE_ALARM_RATES
 ) -> Result:
+    require_rates(fa_rates)
+    return summarise(count_errors(scores, tuple(cost.bayes_thresholds) if is_llr else ()), cost, fa_rates)
+
+
+def require_rates(fa_rates: Sequence[float]) -> None:
     if not all(0 <= rate <= 1 for rate in fa_rates):
         raise InputError(f"--fa-rates are fractions between 0 and 1, not {list(fa_rates)}")
-    return summarise(count_errors(scores, tuple(cost.bayes_thresholds) if is_llr else ()), cost, fa_rates)
 
 
 def summarise(counts: Counts, cost: Cost, fa_rates: Sequence[float]) -> Result:
@@ -113,9 +247,9 @@ def summarise(counts: Counts, cost: Cost, fa_rates: Sequence[float]) -> Result:
     lowest_dcf, dcf_thresholds = min_dcf(hull, cost)
     misses = {rate: curve.miss_at(rate) for rate in fa_rates}
     act_dcf = cllr = None
+    rates = (targets.errors / curve.n_target).tolist(), (nontargets.errors / curve.n_nontarget).tolist()
     if len(targets.errors):
-        rates = cost.p_targets, targets.errors / curve.n_target, nontargets.errors / curve.n_nontarget
-        act_dcf = float(np.mean([cost.dcf(*point) for point in zip(*rates, strict=True)]))
+        act_dcf = float(np.mean([cost.dcf(*point) for point in zip(cost.p_targets, *rates, strict=True)]))
         cllr = (targets.loss / curve.n_target + nontargets.loss / curve.n_nontarget) / (2 * math.log(2))
     return Result(
         n_target=round(curve.n_target),
@@ -135,6 +269,7 @@ def summarise(counts: Counts, cost: Cost, fa_rates: Sequence[float]) -> Result:
         },
         cost=cost,
         curve=curve,
+        actual_rates=tuple(zip(*rates, strict=True)),
     )
 
 
@@ -142,9 +277,9 @@ def _one_or_all(values: Sequence[float]) -> float | list[float]:
     return values[0] if len(values) == 1 else list(values)
 
 
-def _for_json(value: Any) -> Any:
+def for_json(value: Any) -> Any:
     if isinstance(value, dict):
-        return {str(key): _for_json(part) for key, part in value.items()}
-    if isinstance(value, list):
-        return [_for_json(part) for part in value]
+        return {str(key): for_json(part) for key, part in value.items()}
+    if isinstance(value, list | tuple):
+        return [for_json(part) for part in value]
     return str(value) if isinstance(value, float) and math.isinf(value) else value

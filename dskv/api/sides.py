@@ -1,0 +1,124 @@
+"""What is known of the models and tests of some scores: their embeddings' metadata, and the user's tables."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import polars as pl
+
+from dskv.api.inputs import Labels
+from dskv.data.ids import locate, positions
+from dskv.data.trials import TrialGrid, TrialList, Trials
+from dskv.errors import InputError
+from dskv.metrics.conditions import Sides
+from dskv.scoring.enrolling import Groups
+from dskv.scoring.sources import Comparison, Source
+
+MIXED = "(mixed)"
+
+
+def describe_sides(trials: Trials, sources: Sequence[Source], labels: Labels) -> Sides:
+    """Later tables win. A table may also be about speakers, as Kaldi's `spk2gender` is."""
+    given = [table for _, table in labels.tables]
+    known = [pair for source in reversed(sources) for pair in _tables_of(source, given)]
+    models = _looked_up(trials.models, [model for model, _ in known if model is not None] + given)
+    tests = _looked_up(trials.segments, [test for _, test in known if test is not None] + given)
+    if "speaker" in tests.columns:
+        models = _with_columns(models, [_model_speakers(trials, models, tests["speaker"])])
+
+    ids = [
+        trials.models,
+        trials.segments,
+        *(side["speaker"] for side in (models, tests) if "speaker" in side),
+    ]
+    ids += [groups.embeddings.ids for groups in map(_groups, sources) if groups]
+    for path, table in labels.tables:
+        if not any((locate(side.drop_nulls(), table.to_series()) >= 0).any() for side in ids):
+            raise InputError(
+                f"{path} names none of the models or tests: its ids look like {table[0, 0]!r}, "
+                f"theirs like {trials.segments[0]!r}"
+            )
+    return Sides(*(_with_speaker_tables(side, given) for side in (models, tests)))
+
+
+def _groups(source: Source) -> Groups | None:
+    return source.models if isinstance(source, Comparison) and isinstance(source.models, Groups) else None
+
+
+def _tables_of(source: Source, given: list[pl.DataFrame]) -> Iterator[list[pl.DataFrame | None]]:
+    """Pairs of tables, for the models and for the tests, whose first column holds the ids."""
+    if isinstance(grid := source.trials, TrialGrid):
+        labelled = (grid.models, grid.model_speakers), (grid.segments, grid.segment_speakers)
+        yield [None if who is None else pl.DataFrame({"": ids, "speaker": who}) for ids, who in labelled]
+    if isinstance(source, Comparison):
+        groups = _groups(source)
+        enrolled, tests = (
+            pl.DataFrame([side.ids.rename(""), *side.metadata])
+            for side in (
+                source.models.embeddings if isinstance(source.models, Groups) else source.models,
+                source.tests,
+            )
+        )
+        if groups:
+            members = groups.embeddings.ids.gather(groups.members)
+            enrolled = _of_groups(groups, _looked_up(members, [enrolled, *given]))
+        yield [enrolled, tests]
+
+
+def _of_groups(models: Groups, members: pl.DataFrame) -> pl.DataFrame:
+    """A model of several segments has the value that they share, or else their mean."""
+    columns = [models.ids.rename("")]
+    owner = np.repeat(np.arange(len(models.ids)), models.counts)
+    for column in members:
+        value = pl.col("value")
+        table = pl.DataFrame({"owner": owner, "value": column}).group_by("owner", maintain_order=True)
+        shared = table.agg(value.first(), agree=value.n_unique() == 1)
+        if shared["agree"].all():
+            columns.append(shared["value"].rename(column.name))
+        elif column.dtype.is_numeric():
+            columns.append(table.agg(value.mean())["value"].rename(column.name))
+        else:
+            other = pl.lit(None if column.name == "speaker" else MIXED)
+            merged = pl.when("agree").then(value.cast(pl.String)).otherwise(other)
+            columns.append(shared.select(merged.alias(column.name)).to_series())
+    return pl.DataFrame(columns)
+
+
+def _looked_up(ids: pl.Series, tables: list[pl.DataFrame]) -> pl.DataFrame:
+    found = pl.DataFrame()
+    for table in tables:
+        rows = locate(ids, table.to_series())
+        if (rows >= 0).any():
+            index = pl.Series(rows).replace(-1, None)
+            found = _with_columns(found, [column.gather(index) for column in table.get_columns()[1:]])
+    return found
+
+
+def _with_columns(table: pl.DataFrame, added: list[pl.Series]) -> pl.DataFrame:
+    """The added columns, with the table's own values in their gaps."""
+    columns = {column.name: column for column in table}
+    for column in added:
+        columns[column.name] = column.fill_null(columns[column.name]) if column.name in columns else column
+    return pl.DataFrame(columns)
+
+
+def _with_speaker_tables(side: pl.DataFrame, tables: list[pl.DataFrame]) -> pl.DataFrame:
+    if "speaker" not in side.columns:
+        return side
+    by_speaker = _looked_up(side["speaker"].fill_null(""), [t.drop("speaker", strict=False) for t in tables])
+    return _with_columns(by_speaker, side.get_columns())
+
+
+def _model_speakers(trials: Trials, models: pl.DataFrame, test_speakers: pl.Series) -> pl.Series:
+    """A model with no label is the speaker of its target trials, or else the speaker that its id names."""
+    speakers = models.get_column(
+        "speaker", default=pl.Series("speaker", [None] * len(trials.models), pl.String)
+    )
+    is_speaker = pl.Series(positions(trials.models, test_speakers.drop_nulls().unique()) >= 0)
+    if is_speaker.any() and "speaker" not in models:
+        speakers = trials.models.rename("speaker")
+    if isinstance(trials, TrialList) and trials.is_target is not None:
+        tests = np.full(len(trials.models), -1)
+        tests[trials.rows[trials.is_target]] = trials.columns[trials.is_target]
+        shown = test_speakers.gather(pl.Series(tests).replace(-1, None)).fill_null(speakers)
+        speakers = speakers.zip_with((speakers != trials.models).fill_null(False), shown)
+    return speakers

@@ -1,0 +1,185 @@
+"""What `--by` means: each trial's condition, from key columns or the metadata of its two sides."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from dskv.data.trials import TrialGrid, TrialList, Trials
+from dskv.errors import InputError
+from dskv.metrics.placed import CONDITION_TYPE, GridLayout, Layout, ListLayout
+
+MAX_CONDITIONS = 2_000
+MAX_KIND_PAIRS = 1 << 23
+# A numeric column with more distinct values than this is cut at its quartiles.
+FEW_VALUES = 8
+SIDE_PREFIXES = ("model", "test", "same")
+MISSING = "(missing)"
+By = str | Sequence[str] | None
+
+
+@dataclass(frozen=True)
+class Sides:
+    """What is known of the models and of the tests, a row for each. `speaker` is the label."""
+
+    models: pl.DataFrame
+    tests: pl.DataFrame
+
+    def owners(self, trials: Trials) -> tuple[str, pl.Series]:
+        """What the trials belong to: a noun, and a name for each model and then for each labelled test."""
+        models, tests = (side.get_column("speaker", default=None) for side in (self.models, self.tests))
+        names = (trials.models if models is None else models.fill_null(trials.models)).rename("speaker")
+        if tests is not None:
+            return "speaker", pl.concat([names, tests])
+        return "model" if names.equals(trials.models) else "enrolled speaker", names
+
+
+@dataclass(frozen=True)
+class _Factor:
+    """One column. `side` is key, model, test, same or both; `levels` are places among `labels`."""
+
+    name: str
+    side: str
+    labels: list[str]
+    levels: tuple[np.ndarray, ...]
+
+    def codes(self, rows: np.ndarray, columns: np.ndarray, unordered: bool) -> np.ndarray:
+        if self.side == "key":
+            return self.levels[0]
+        if self.side in ("model", "test"):
+            return self.levels[0][rows] if self.side == "model" else self.levels[1][columns]
+        first, second = self.levels[0][rows], self.levels[1][columns]
+        if self.side == "same":
+            unknown = self.labels.index(MISSING) if MISSING in self.labels else -1
+            return np.where((first == unknown) | (second == unknown), 2, first != second)
+        if unordered:
+            first, second = np.minimum(first, second), np.maximum(first, second)
+        return first * len(self.labels) + second
+
+    def label(self, code: int) -> str:
+        if self.side == "same":
+            return f"{self.name}={('yes', 'no', MISSING)[code]}"
+        places = divmod(code, len(self.labels)) if self.side == "both" else (code,)
+        return f"{self.name}=" + "/".join(self.labels[place] for place in places)
+
+
+def partition(trials: Trials, sides: Sides, by: By) -> tuple[list[str], Layout]:
+    """The conditions' names, and where their trials are. Several columns give every combination."""
+    terms = [term.strip() for text in ([by] if isinstance(by, str) else by or []) for term in text.split(",")]
+    factors = [_factor(term, trials, sides) for term in dict.fromkeys(terms)]
+    if isinstance(trials, TrialList):
+        names, codes = _combine(factors, trials.rows, trials.columns, False)
+        return names, ListLayout(trials.rows, trials.columns, codes)
+    # Rows that agree in every column are of one kind, and one of them stands for all.
+    (rows, row_kinds), (columns, column_kinds) = (
+        np.unique(
+            [np.zeros(len(ids), np.int64), *(factor.levels[side] for factor in factors)],
+            axis=1,
+            return_index=True,
+            return_inverse=True,
+        )[1:]
+        for side, ids in enumerate((trials.models, trials.segments))
+    )
+    if len(rows) * len(columns) > MAX_KIND_PAIRS:
+        raise _too_many(factors)
+    names, codes = _combine(
+        factors, np.repeat(rows, len(columns)), np.tile(columns, len(rows)), trials.triangle
+    )
+    return names, GridLayout(row_kinds.ravel(), column_kinds.ravel(), codes.reshape(len(rows), len(columns)))
+
+
+def _combine(
+    factors: list[_Factor], rows: np.ndarray, columns: np.ndarray, unordered: bool
+) -> tuple[list[str], np.ndarray]:
+    names: list[list[str]] = [[]]
+    combined = np.zeros(len(rows), CONDITION_TYPE)
+    for factor in factors:
+        own = factor.codes(rows, columns, unordered)
+        width = int(own.max()) + 1
+        codes = pl.Series(combined.astype(np.int64) * width + own)
+        present = codes.unique().sort()
+        if len(present) > MAX_CONDITIONS:
+            raise _too_many(factors)
+        names = [[*names[code // width], factor.label(code % width)] for code in present]
+        combined = present.search_sorted(codes).to_numpy().astype(CONDITION_TYPE)
+    return [", ".join(name) for name in names], combined
+
+
+def _too_many(factors: list[_Factor]) -> InputError:
+    return InputError(
+        f"--by {','.join(factor.name for factor in factors)} gives too many conditions (the limit is "
+        f"{MAX_CONDITIONS:,}): use fewer columns, one side as in test.{factors[0].name}, or wider ranges"
+    )
+
+
+def _factor(term: str, trials: Trials, sides: Sides) -> _Factor:
+    key = trials.conditions if isinstance(trials, TrialList) else pl.DataFrame()
+    known = [*key.columns, *sides.models.columns, *sides.tests.columns]
+    name, *cuts = [term] if term in known else term.split(":")
+    if name in key.columns:
+        return _Factor(name, "key", *_levels(term, [key[name]], cuts))
+    side, _, column = name.partition(".")
+    if side not in SIDE_PREFIXES or name in known:
+        side, column = "both", name
+    if column not in known[key.width :]:
+        metadata = ", ".join(dict.fromkeys(known[key.width :])) or "none"
+        raise InputError(
+            f"--by {term}: there is no column {column!r}. Key columns: {', '.join(key.columns) or 'none'}. "
+            f"Segment metadata: {metadata}; --metadata adds more"
+        )
+    if side in ("model", "test") and isinstance(trials, TrialGrid) and trials.triangle:
+        raise InputError(
+            f"--by {term}: all pairs of one set have no model side and no test side; "
+            f"use {column} or same.{column}"
+        )
+    tables = {"model": sides.models, "test": sides.tests}
+    used = [side] if side in tables else list(tables)
+    for lacking in (each for each in used if column not in tables[each].columns):
+        other = "test" if lacking == "model" else "model"
+        raise InputError(
+            f"--by {term}: the {lacking}s have no {column!r}; "
+            f"use {other}.{column}, or name them in --metadata"
+        )
+    labels, levels = _levels(term, [tables[each][column] for each in used], cuts)
+    found = dict(zip(used, levels, strict=True))
+    lengths = {"model": len(trials.models), "test": len(trials.segments)}
+    return _Factor(name, side, labels, tuple(found.get(s, np.zeros(n, np.int64)) for s, n in lengths.items()))
+
+
+def _levels(term: str, columns: list[pl.Series], cuts: list[str]) -> tuple[list[str], tuple[np.ndarray, ...]]:
+    """The labels of the columns' values or ranges, in order, and each entry's place among them."""
+    values = pl.concat([column.to_frame("value") for column in columns], how="vertical_relaxed").to_series()
+    values = values.fill_nan(None) if values.dtype.is_float() else values
+    if cuts or (values.dtype.is_numeric() and values.drop_nulls().n_unique() > FEW_VALUES):
+        edges = _edges(term, values, cuts)
+        inner = [f"{low:.12g} to {high:.12g}" for low, high in itertools.pairwise(edges)]
+        labels = [f"under {edges[0]:.12g}", *inner, f"{edges[-1]:.12g} and over"]
+        # A float32 column's 0.7 must not fall below a cut at 0.7.
+        bounds = np.array(edges, np.float32 if values.dtype == pl.Float32 else np.float64)
+        places = np.searchsorted(bounds, values.fill_null(0).to_numpy(), "right")
+    else:
+        distinct = values.drop_nulls().unique().sort()
+        texts = distinct.cast(pl.String)
+        labels = [repr(text) if {"/", ","} & {*text} or text == MISSING else text for text in texts]
+        places = distinct.search_sorted(values).to_numpy().astype(np.int64)
+    if values.has_nulls():
+        places, labels = np.where(values.is_null().to_numpy(), len(labels), places), [*labels, MISSING]
+    return labels, tuple(np.split(places, np.cumsum([len(column) for column in columns])[:-1]))
+
+
+def _edges(term: str, values: pl.Series, cuts: list[str]) -> list[float]:
+    if not values.dtype.is_numeric():
+        raise InputError(f"--by {term}: that column is not numeric, so it has no ranges; leave out the cuts")
+    if not cuts:
+        quartiles = [values.quantile(share, "nearest") or 0 for share in (0.25, 0.5, 0.75)]
+        return sorted({float(f"{value:.4g}") for value in quartiles})
+    try:
+        edges = [float(cut) for cut in cuts]
+    except ValueError:
+        edges = [math.nan]
+    if not np.isfinite(edges).all() or edges != sorted(set(edges)):
+        raise InputError(f"--by {term}: the cuts must be rising numbers, as in duration:3:10")
+    return edges

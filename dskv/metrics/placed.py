@@ -1,0 +1,128 @@
+"""Scores with the model, test and condition of each, for passes that need more than the two classes."""
+
+import functools
+import operator
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from dskv.metrics.streams import ArrayPiece, KeyedScores, TilePiece
+
+CONDITION_TYPE = np.uint16
+
+
+@dataclass(frozen=True)
+class Placed:
+    """Trials of one class, as flat arrays. A NaN score stands in for an entry that is none of them."""
+
+    scores: np.ndarray
+    rows: np.ndarray
+    columns: np.ndarray
+    conditions: np.ndarray
+
+    def take(self, places: np.ndarray) -> "Placed":
+        return Placed(*(values.take(places) for values in vars(self).values()))
+
+    @staticmethod
+    def join(parts: list["Placed"]) -> "Placed":
+        return Placed(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
+
+
+@dataclass(frozen=True)
+class ListLayout:
+    """Each listed trial's row, column and condition."""
+
+    rows: np.ndarray
+    columns: np.ndarray
+    conditions: np.ndarray
+
+    def targets(self, piece: ArrayPiece) -> Placed:
+        return self._all(piece, piece.values()).take(np.flatnonzero(piece.is_target()))
+
+    def nontargets(self, piece: ArrayPiece) -> Placed:
+        return self._all(piece, np.where(piece.is_target(), np.nan, piece.values()))
+
+    def sizes(self, piece: ArrayPiece, count: int) -> np.ndarray:
+        return np.bincount(self.conditions[piece.run], minlength=count)
+
+    def _all(self, piece: ArrayPiece, scores: np.ndarray) -> Placed:
+        rows, columns = (side[piece.run].astype(np.int32) for side in (self.rows, self.columns))
+        return Placed(scores, rows, columns, self.conditions[piece.run].copy())
+
+
+@dataclass(frozen=True)
+class GridLayout:
+    """A trial's condition is `table[row_kinds[row], column_kinds[column]]`."""
+
+    row_kinds: np.ndarray
+    column_kinds: np.ndarray
+    table: np.ndarray
+
+    def targets(self, piece: TilePiece) -> Placed:
+        rows = (piece.rows + piece.tile.rows.start).astype(np.int32)
+        columns = (piece.columns + piece.tile.columns.start).astype(np.int32)
+        conditions = self.table[self.row_kinds[rows], self.column_kinds[columns]]
+        return Placed(piece.targets(), rows, columns, conditions)
+
+    def nontargets(self, piece: TilePiece) -> Placed:
+        scores = piece.tile.dense()
+        scores[piece.rows, piece.columns] = np.nan
+        rows, columns = (
+            np.arange(s.start, s.stop, dtype=np.int32) for s in (piece.tile.rows, piece.tile.columns)
+        )
+        places = np.repeat(rows, len(columns)), np.tile(columns, len(rows))
+        return Placed(scores.ravel(), *places, self._conditions(piece).ravel())
+
+    def sizes(self, piece: TilePiece, count: int) -> np.ndarray:
+        """The tile's trials in each condition, without scoring it."""
+        if (outside := piece.tile.outside()) is not None:
+            return np.bincount(self._conditions(piece)[~outside], minlength=count)
+        rows, heights = np.unique(self.row_kinds[piece.tile.rows], return_counts=True)
+        columns, widths = np.unique(self.column_kinds[piece.tile.columns], return_counts=True)
+        conditions = self.table[np.ix_(rows, columns)].ravel()
+        return np.bincount(conditions, np.outer(heights, widths).ravel(), count).astype(np.int64)
+
+    def _conditions(self, piece: TilePiece) -> np.ndarray:
+        kinds, rows = np.unique(self.row_kinds[piece.tile.rows], return_inverse=True)
+        return self.table[kinds].take(self.column_kinds[piece.tile.columns], axis=1).take(rows, axis=0)
+
+
+Layout = ListLayout | GridLayout
+
+
+class Tally(Protocol):
+    """One task's running summary."""
+
+    def add(self, targets: Placed, nontargets: Placed) -> None: ...
+
+    def finish(self) -> Any:
+        """Something small, which `+` merges with another task's."""
+
+
+class Plan(Protocol):
+    def start(self) -> Tally: ...
+
+
+def tally(scores: KeyedScores, layout: Layout, plans: dict[str, Plan], label: str) -> dict[str, Any]:
+    """Every plan's summary, from one pass."""
+    return scores.run(_Together(layout, plans), label) if plans else {}
+
+
+@dataclass(frozen=True)
+class _Together:
+    layout: Layout
+    plans: dict[str, Plan]
+
+    def map(self, pieces: Iterator[Any]) -> dict[str, Any]:
+        tallies = {name: plan.start() for name, plan in self.plans.items()}
+        for piece in pieces:
+            classes = self.layout.targets(piece), self.layout.nontargets(piece)
+            for each in tallies.values():
+                each.add(*classes)
+        return {name: each.finish() for name, each in tallies.items()}
+
+    @staticmethod
+    def merge(results: list[dict[str, Any]]) -> dict[str, Any]:
+        return {name: functools.reduce(operator.add, (part[name] for part in results)) for name in results[0]}

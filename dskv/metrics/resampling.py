@@ -1,0 +1,230 @@
+"""A bootstrap over speakers, from counts for each pair of speakers on a grid of thresholds.
+
+In a draw, a speaker occurs w times. A target trial then weighs w, and a non-target trial w_a w_b. One pass
+makes the counts, and the draws touch only those.
+"""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from dskv.data.arrays import spans
+from dskv.data.trials import Trials
+from dskv.engine import graph
+from dskv.engine.graph import Call
+from dskv.errors import InputError
+from dskv.kernels import tallies
+from dskv.metrics.conditions import Sides
+from dskv.metrics.costs import Cost
+from dskv.metrics.counting import softplus
+from dskv.metrics.curve import Curve, crossing, min_dcf
+from dskv.metrics.intervals import FEWEST_UNITS, Bootstrap
+from dskv.metrics.placed import Placed
+
+MAX_UNITS, FEWEST_GROUPS, MAX_CONDITIONS = 2048, 100, 64
+# Past this many trials, counts on the grid could fill the memory, so speakers are pooled further.
+MANY_TRIALS, UNITS_FOR_MANY_TRIALS = 1 << 27, 256
+GRID_STEPS, FEWEST_STEPS = 256, 24
+# With fewer non-targets than this, the grid spans all target scores.
+FEW_NONTARGETS = 1 << 20
+DRAWS_A_CALL, KEPT_CODES = 128, 1 << 22
+NO_UNITS = np.empty(0, np.int32)
+
+
+@dataclass(frozen=True)
+class Units:
+    """What is resampled, for each row and column. Without `columns`, a trial goes with its row alone."""
+
+    rows: np.ndarray
+    columns: np.ndarray
+    count: int
+    described: str
+
+    @classmethod
+    def of(cls, trials: Trials, sides: Sides, n_conditions: int, seed: int) -> "Units":
+        if n_conditions > MAX_CONDITIONS:
+            raise InputError(
+                f"intervals are limited to {MAX_CONDITIONS} conditions, and --by gives {n_conditions:,}: "
+                "use fewer, or leave out the intervals"
+            )
+        noun, names = sides.owners(trials)
+        if len(unlabelled := names.is_null().arg_true()):
+            raise InputError(
+                f"the test segment {trials.segments[unlabelled[0] - len(trials.models)]!r} has no speaker "
+                f"label ({len(unlabelled):,} have none), which intervals need: check --utt2spk"
+            )
+        # Numbers follow the names' order, so systems that order their trials differently get the same draws.
+        codes = names.rank("dense").to_numpy().astype(np.int32) - 1
+        count = int(codes.max()) + 1
+        if count < FEWEST_UNITS:
+            raise InputError(
+                f"intervals resample speakers or models and need at least {FEWEST_UNITS}, but these trials "
+                f"name {count}: use scores with ids and more speakers, or leave out the intervals"
+            )
+        described = f"{count:,} {noun}s"
+        most = MAX_UNITS if len(trials) <= MANY_TRIALS else UNITS_FOR_MANY_TRIALS
+        most = max(FEWEST_GROUPS, int(most / math.sqrt(n_conditions)))
+        if count > most:
+            groups = np.random.default_rng([seed, 0]).permutation(count).astype(np.int32) % most
+            codes, count, described = groups[codes], most, f"{described} in {most:,} random groups"
+        return cls(codes[: len(trials.models)], codes[len(trials.models) :], count, described)
+
+
+def threshold_grid(curves: list[Curve], cost: Cost, bayes_thresholds: tuple[float, ...]) -> np.ndarray:
+    """Thresholds at which draws are measured. The first curve gets the most; the others share as many."""
+    steps = max(FEWEST_STEPS, GRID_STEPS // max(1, len(curves) - 1))
+    parts = [_steps(curve, cost, steps if index else GRID_STEPS) for index, curve in enumerate(curves)]
+    return np.unique(np.concatenate([*parts, bayes_thresholds], dtype=np.float64))
+
+
+def _steps(curve: Curve, cost: Cost, steps: int) -> np.ndarray:
+    """Target scores between which the error rates and the costs change about equally."""
+    p_miss, p_fa = curve.targets_below[:-1] / curve.n_target, 1 - curve.nontargets_below / curve.n_nontarget
+    best = np.searchsorted(curve.thresholds, min_dcf(curve.hull(), cost)[1]).clip(max=len(p_fa) - 1)
+    # Far below the EER and the best thresholds no draw has its own, and most non-targets lie there.
+    highest_fa = 1 if curve.n_nontarget < FEW_NONTARGETS else 3 * max(curve.eer()[0], p_fa[best].max()) + 0.01
+    first = max(0, int(np.count_nonzero(p_fa > highest_fa)) - 1)
+    chosen = np.arange(first, len(p_fa))
+    is_sparse = len(chosen) <= steps
+    if not is_sparse:
+        p_miss, p_fa = p_miss[first:], p_fa[first:].clip(0)
+        odds = np.exp(np.max(cost.bayes_thresholds))
+        travelled = 2 * np.sqrt(p_miss) - np.sqrt(p_fa) - np.sqrt(np.minimum(odds * p_fa, 1))
+        marks = np.searchsorted(travelled, np.linspace(travelled[0], travelled[-1], steps))
+        chosen = np.append(first + marks.clip(max=len(travelled) - 1), best)
+    # The curve also turns just past a score, which matters where many trials share it.
+    tied = curve.nontargets_at_most[chosen] - curve.nontargets_below[chosen] > curve.n_nontarget / 1000
+    thresholds = curve.thresholds[chosen].astype(np.float64)
+    return np.append(thresholds, np.nextafter(thresholds[tied | is_sparse], np.inf))
+
+
+@dataclass(frozen=True)
+class PairCounts:
+    """One class's `count_pairs` totals, and how often each of its codes occurs."""
+
+    totals: np.ndarray
+    codes: np.ndarray
+    counts: np.ndarray
+
+    def __add__(self, other: "PairCounts") -> "PairCounts":
+        sparse = _merged(self.codes, self.counts, other.codes, other.counts)
+        return PairCounts(self.totals + other.totals, *sparse)
+
+
+def _merged(
+    codes: np.ndarray, counts: np.ndarray, more: np.ndarray, more_counts: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    if not len(codes):
+        return more, more_counts
+    codes = np.concatenate([codes, more])
+    order = np.argsort(codes, kind="stable")  # Linear on two sorted runs.
+    codes = codes[order]
+    starts = np.flatnonzero(np.append(True, codes[1:] != codes[:-1]))
+    return codes[starts], np.add.reduceat(np.concatenate([counts, more_counts])[order], starts)
+
+
+@dataclass(frozen=True)
+class CountPairs:
+    """The plan that counts one class."""
+
+    is_target: bool
+    units: Units
+    n_conditions: int
+    grid: np.ndarray
+    with_loss: bool
+
+    @property
+    def column_units(self) -> np.ndarray:
+        return NO_UNITS if self.is_target else self.units.columns
+
+    def start(self) -> "_Counting":
+        count = self.units.count
+        pairs = count * (count + 1) // 2 if len(self.column_units) else count
+        return _Counting(self, np.zeros((pairs * self.n_conditions, 1 + self.with_loss)))
+
+
+@dataclass
+class _Counting:
+    plan: CountPairs
+    totals: np.ndarray
+    codes: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
+    counts: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
+    pending: list[np.ndarray] = field(default_factory=list)
+
+    def add(self, targets: Placed, nontargets: Placed) -> None:
+        plan, trials = self.plan, targets if self.plan.is_target else nontargets
+        scores = trials.scores
+        losses = softplus(-scores if plan.is_target else scores) if plan.with_loss else scores[:0]
+        sides, units = (trials.rows, trials.columns, trials.conditions), (plan.units.rows, plan.column_units)
+        codes = np.empty(len(scores) + 1, np.int64)
+        count = tallies.count_pairs(
+            scores, losses, sides, units, plan.n_conditions, plan.grid, self.totals, codes
+        )
+        self.pending.append(codes[:count].copy())
+        if sum(map(len, self.pending)) > max(KEPT_CODES, len(self.codes)):
+            self.finish()
+
+    def finish(self) -> PairCounts:
+        if self.pending:
+            new = np.unique(np.concatenate(self.pending), return_counts=True)
+            (self.codes, self.counts), self.pending = _merged(self.codes, self.counts, *new), []
+        return PairCounts(self.totals, self.codes, self.counts)
+
+
+def draw_figures(
+    plan: CountPairs, targets: PairCounts, nontargets: PairCounts, cost: Cost, settings: Bootstrap
+) -> np.ndarray:
+    """EER, minDCF, actDCF and Cllr by (pool, figure, draw), or NaN where a draw lacks a class.
+
+    The pools are all trials, the equalised pool, and then each condition.
+    """
+    calls = [
+        Call(_draw, plan, (targets, nontargets), cost, settings.seed, part)
+        for part in spans(settings.draws, DRAWS_A_CALL)
+    ]
+    return np.concatenate(graph.compute(calls, "resample", here=True), axis=2)
+
+
+def multiplicities(count: int, seed: int, draws: slice) -> np.ndarray:
+    """How often each unit occurs in each of the draws."""
+    random = np.random.default_rng([seed, 1, draws.start])
+    return random.multinomial(count, np.full(count, 1 / count), draws.stop - draws.start).T
+
+
+def _draw(
+    plan: CountPairs, classes: tuple[PairCounts, PairCounts], cost: Cost, seed: int, draws: slice
+) -> np.ndarray:
+    weights = np.ascontiguousarray(multiplicities(plan.units.count, seed, draws), np.float64)
+    rates = []
+    for counts, paired in zip(classes, (False, len(plan.units.columns) > 0), strict=True):
+        totals = np.zeros((plan.n_conditions, counts.totals.shape[1], weights.shape[1]))
+        steps = np.zeros((plan.n_conditions, len(plan.grid), weights.shape[1]))
+        tallies.weigh_pairs(weights, paired, counts.totals, counts.codes, counts.counts, totals, steps)
+        accepted = np.cumsum(steps[:, ::-1], axis=1)[:, ::-1]
+        # Each pool's mean loss, then its share accepted at minus infinity, on the grid and at infinity.
+        sizes = totals[:, :1]
+        sums = np.concatenate([totals[:, -1:], sizes, accepted, np.zeros_like(sizes)], axis=1)
+        with np.errstate(invalid="ignore"):
+            each = sums / sizes
+            equalised = np.where(sizes > 0, each, 0).sum(axis=0) / np.count_nonzero(sizes, axis=0)
+            rates.append(np.concatenate([[sums.sum(axis=0) / sizes.sum(axis=0), equalised], each]))
+    p_miss, p_fa = 1 - rates[0][:, 1:], rates[1][:, 1:]
+    costs = [cost.dcf(prior, p_miss, p_fa) for prior in cost.p_targets]
+    figures = np.full((len(p_miss), 4, weights.shape[1]), np.nan)
+    figures[:, 0], figures[:, 1] = _eer(p_miss, p_fa), np.mean([each.min(axis=1) for each in costs], axis=0)
+    if plan.with_loss:
+        places = 1 + np.searchsorted(plan.grid, cost.bayes_thresholds)
+        figures[:, 2] = np.mean([each[:, place] for each, place in zip(costs, places, strict=True)], axis=0)
+        figures[:, 3] = (rates[0][:, 0] + rates[1][:, 0]) / (2 * math.log(2))
+    return figures
+
+
+def _eer(p_miss: np.ndarray, p_fa: np.ndarray) -> np.ndarray:
+    after = np.argmax(p_miss >= p_fa, axis=1, keepdims=True)
+    miss, fa, next_miss, next_fa = (
+        np.take_along_axis(rates, place, axis=1)[:, 0]
+        for place in (after - 1, after)
+        for rates in (p_miss, p_fa)
+    )
+    return crossing(miss, fa, next_miss, next_fa)

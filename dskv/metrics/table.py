@@ -1,0 +1,153 @@
+"""A small table of results, as plain text, HTML, Markdown, LaTeX or CSV. Text in it always stays text."""
+
+import csv
+import html
+import io
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from dskv.metrics.intervals import Bounds
+
+# With more columns than this, LaTeX sets each interval under its figure, to fit the page.
+WIDE_COLUMNS = 6
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
+_MARKDOWN = re.compile(r"[\\`*_\[\]<>|&$~#!@]|(?<=www)\.|:(?=//)")
+_LATEX = {mark: "\\" + mark for mark in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "[": "{[}",
+    "]": "{]}",
+    "*": "{*}",
+}
+
+
+@dataclass(frozen=True)
+class Number:
+    """A value in a format `style`, with its interval. None is a figure that does not apply."""
+
+    value: float | None
+    style: str = ","
+    bounds: Bounds | None = None
+    is_bold: bool = False
+
+    @property
+    def figure(self) -> str:
+        return "n/a" if self.value is None else format(self.value, self.style)
+
+    @property
+    def interval(self) -> str:
+        return f"[{', '.join(format(end, self.style) for end in self.bounds)}]" if self.bounds else ""
+
+
+Cell = str | Number
+
+
+@dataclass(frozen=True, repr=False)
+class Table:
+    title: str
+    columns: list[str]
+    rows: list[list[Cell]]
+    notes: list[str] = field(default_factory=list)
+
+    def __repr__(self) -> str:
+        lines = [self.columns, *self._texts(printable, lambda n: f"{n.figure} {n.interval}")]
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        marks = self._by_kind("<", ">")
+        lines = [[f"{c:{m}{w}}" for c, m, w in zip(line, marks, widths, strict=True)] for line in lines]
+        return "\n".join(
+            [self.title, *("  ".join(line).rstrip() for line in lines), *map(printable, self.notes)]
+        )
+
+    def _repr_html_(self) -> str:
+        def text(value: str) -> str:
+            # Jupyter would typeset what lies between two dollar signs in one element.
+            return html.escape(printable(value)).replace("$", "<span>$</span>")
+
+        def number(cell: Number) -> str:
+            figure = f"<b>{cell.figure}</b>" if cell.is_bold else cell.figure
+            return figure + (f" <small>{cell.interval}</small>" if cell.bounds else "")
+
+        def line(tag: str, cells: list[str]) -> str:
+            sides = zip(self._by_kind("left", "right"), cells, strict=True)
+            row = "".join(f'<{tag} style="text-align:{side}">{cell}</{tag}>' for side, cell in sides)
+            return f"<tr>{row}</tr>"
+
+        head = line("th", [text(column) for column in self.columns])
+        body = "\n".join(line("td", cells) for cells in self._texts(text, number))
+        notes = "".join(f'<p class="note">{text(note)}</p>' for note in self.notes)
+        caption = f"<caption>{text(self.title)}</caption>"
+        return f"<table>{caption}<thead>{head}</thead><tbody>{body}</tbody></table>{notes}"
+
+    def to_markdown(self) -> str:
+        def text(value: str) -> str:
+            return _MARKDOWN.sub(r"\\\g<0>", printable(value))
+
+        def number(cell: Number) -> str:
+            return f"{f'**{cell.figure}**' if cell.is_bold else cell.figure} {cell.interval}"
+
+        lines = [[*map(text, self.columns)], self._by_kind("---", "--:"), *self._texts(text, number)]
+        table = "\n".join(f"| {' | '.join(line)} |" for line in lines)
+        return "\n\n".join([f"**{text(self.title)}**", table, *map(text, self.notes)]) + "\n"
+
+    def to_latex(self) -> str:
+        """A `table` that needs only the booktabs package."""
+
+        def text(value: str) -> str:
+            return "".join(_LATEX.get(mark, mark) for mark in printable(value))
+
+        def number(cell: Number) -> str:
+            figure, interval = (part.replace("-", "$-$") for part in (cell.figure, cell.interval))
+            figure = rf"\textbf{{{figure}}}" if cell.is_bold else figure
+            if interval and len(self.columns) > WIDE_COLUMNS:
+                return (
+                    rf"\begin{{tabular}}[t]{{@{{}}r@{{}}}}{figure}\\{{\scriptsize {interval}}}\end{{tabular}}"
+                )
+            return figure + (rf" {{\scriptsize {interval}}}" if interval else "")
+
+        head, *body = (
+            " & ".join(line) + r" \\" for line in [map(text, self.columns), *self._texts(text, number)]
+        )
+        caption = text(" ".join([f"{self.title}.", *self.notes]))
+        lines = [r"\begin{table*}", r"\centering\small\setlength{\tabcolsep}{4pt}", rf"\caption{{{caption}}}"]
+        lines += [rf"\begin{{tabular}}{{{''.join(self._by_kind('l', 'r'))}}}", r"\toprule", head, r"\midrule"]
+        return "\n".join([*lines, *body, r"\bottomrule", r"\end{tabular}", r"\end{table*}", ""])
+
+    def to_csv(self) -> str:
+        """Unrounded values, with each interval in two columns of its own."""
+        bounded = [
+            any(isinstance(cell, Number) and cell.bounds for cell in column)
+            for column in zip(*self.rows, strict=True)
+        ] or [False] * len(self.columns)
+        stream = io.StringIO()
+        writer = csv.writer(stream, lineterminator="\n")
+        ends = [("", "_low", "_high") if wide else ("",) for wide in bounded]
+        writer.writerow(name + end for name, each in zip(self.columns, ends, strict=True) for end in each)
+        for row in self.rows:
+            writer.writerow(
+                v for cell, wide in zip(row, bounded, strict=True) for v in _csv_cells(cell, wide)
+            )
+        return stream.getvalue()
+
+    def _texts(self, text: Callable[[str], str], number: Callable[[Number], str]) -> list[list[str]]:
+        return [[text(c) if isinstance(c, str) else number(c).rstrip() for c in row] for row in self.rows]
+
+    def _by_kind(self, for_text: str, for_numbers: str) -> list[str]:
+        cells = self.rows[0] if self.rows else self.columns
+        return [for_text if isinstance(cell, str) else for_numbers for cell in cells]
+
+
+def printable(text: str) -> str:
+    """Control characters as escapes, so that a name cannot break a line or drive a terminal."""
+    return _CONTROL.sub(lambda found: ascii(found.group())[1:-1], text)
+
+
+def _csv_cells(cell: Cell, with_bounds: bool) -> list[float | str | None]:
+    if isinstance(cell, str):
+        # An apostrophe keeps a spreadsheet from running the text as a formula.
+        return ["'" * cell.lstrip().startswith(("=", "+", "-", "@")) + printable(cell)]
+    return [cell.value, *(cell.bounds or (None, None))] if with_bounds else [cell.value]

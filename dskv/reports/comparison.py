@@ -1,0 +1,156 @@
+"""Several systems on the same trials, and how each differs from a baseline."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from dskv.data.output import PathLike
+from dskv.errors import InputError
+from dskv.formats.files import staged
+from dskv.metrics.intervals import FIGURES, Difference
+from dskv.metrics.result import SHOWN, Result, condition_table, for_json, reported_figures, shown
+from dskv.metrics.table import Cell, Number, Table
+
+TABLE_FORMATS = {".md": "to_markdown", ".tex": "to_latex", ".csv": "to_csv"}
+
+
+@dataclass(frozen=True, repr=False)
+class SystemComparison:
+    """`results` holds each system's `Result`. `remarks` go under the first table."""
+
+    results: dict[str, Result]
+    baseline: str
+    remarks: tuple[str, ...] = ()
+    heading: str = "System"
+
+    @property
+    def differences(self) -> dict[str, dict[str, Difference]]:
+        """By system and figure: the system minus the baseline, with a paired interval and p-value."""
+        return self._differences(lambda result: result)
+
+    @property
+    def equalised_differences(self) -> dict[str, dict[str, Difference]]:
+        """The same for the equalised pools, when there are conditions."""
+        return self._differences(lambda result: result.equalised)
+
+    def tables(self) -> list[Table]:
+        tables = [self.system_table()]
+        if self.differences and self.results[self.baseline].intervals:
+            tables.append(self._difference_table("Differences", self.differences))
+        if self.results[self.baseline].conditions:
+            tables.append(condition_table(self.results))
+        if self.equalised_differences and self.results[self.baseline].intervals:
+            tables.append(self._difference_table("Equalised differences", self.equalised_differences))
+        return tables
+
+    def system_table(self) -> Table:
+        first, figures = self.results[self.baseline], reported_figures(self.results.values())
+        rows: list[list[Cell]] = [[name] for name in self.results]
+        for figure in figures:
+            cells = [result.number(figure) for result in self.results.values()]
+            values = [cell.value for cell in cells if cell.value is not None]
+            for row, cell in zip(rows, cells, strict=True):
+                row.append(replace(cell, is_bold=len(values) > 1 and cell.value == min(values)))
+        notes = [f"{first.n_target:,} target and {first.n_nontarget:,} non-target trials; {first.cost}."]
+        if first.intervals:
+            method = first.intervals.method
+            notes.append(
+                f"{method}." if first.intervals.eer else "Too few speakers have targets for intervals."
+            )
+        return Table(
+            "Systems", [self.heading, *(SHOWN[name][0] for name in figures)], rows, [*notes, *self.remarks]
+        )
+
+    def __repr__(self) -> str:
+        return "\n\n".join(map(repr, self.tables()))
+
+    def _repr_html_(self) -> str:
+        return "\n".join(table._repr_html_() for table in self.tables())
+
+    def to_markdown(self) -> str:
+        return "\n".join(table.to_markdown() for table in self.tables())
+
+    def to_latex(self) -> str:
+        return "\n".join(table.to_latex() for table in self.tables())
+
+    def to_csv(self) -> str:
+        """One flat table: a line for each system on all trials and in each condition. Rates are fractions."""
+        columns = ["system", "condition", "n_target", "n_nontarget", *SHOWN]
+        columns += [f"{name}_{part}" for name in FIGURES for part in ("difference", "p_value")]
+        rows: list[list[Cell]] = []
+        for system, whole in self.results.items():
+            base = {"all": self.results[self.baseline].whole, **self.results[self.baseline].parts()}
+            for label, part in {"all": whole.whole, **whole.parts()}.items():
+                result = part.result
+                row: list[Cell] = [system, label, Number(part.n_target), Number(part.n_nontarget)]
+                intervals = result and result.intervals
+                row += [
+                    Number(getattr(result, name, None), bounds=getattr(intervals, name, None))
+                    for name in SHOWN
+                ]
+                found = {} if system == self.baseline else _paired(result, base[label].result)
+                for gap in map(found.get, FIGURES):
+                    row += (
+                        [Number(gap.value, bounds=gap.bounds), Number(gap.p_value)]
+                        if gap
+                        else [Number(None)] * 2
+                    )
+                rows.append(row)
+        return Table("", columns, rows).to_csv()
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        found: dict[str, Any] = {"systems": {name: result.to_dict() for name, result in self.results.items()}}
+        found["baseline"] = self.baseline
+        for key in ("differences", "equalised_differences"):
+            found[key] = {
+                system: {name: vars(gap) for name, gap in gaps.items()}
+                for system, gaps in getattr(self, key).items()
+            }
+        return for_json(found)
+
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        """Write the tables as `.md`, `.tex` or `.csv`."""
+        text = getattr(self, TABLE_FORMATS[require_suffix(path, TABLE_FORMATS)])()
+        with staged(path, overwrite) as staging:
+            staging.write_text(text, encoding="utf-8")
+
+    def _differences(self, pool: Callable[[Result], Result | None]) -> dict[str, dict[str, Difference]]:
+        base = pool(self.results[self.baseline])
+        others = {name: result for name, result in self.results.items() if name != self.baseline and base}
+        return {name: _paired(pool(result), base) for name, result in others.items()}
+
+    def _difference_table(self, title: str, differences: dict[str, dict[str, Difference]]) -> Table:
+        intervals = self.results[self.baseline].intervals
+        assert intervals is not None
+        rows: list[list[Cell]] = []
+        for system, gaps in differences.items():
+            for figure, gap in gaps.items():
+                number = shown(figure, gap.value, gap.bounds)
+                number = replace(number, style=f"+{number.style}", is_bold=gap.is_significant)
+                verdict = "better" if gap.is_significant and gap.bounds and gap.bounds[1] < 0 else "worse"
+                verdict = verdict if gap.is_significant else "not settled" if gap.bounds else ""
+                rows.append([system, SHOWN[figure][0], number, Number(gap.p_value, ".3f"), verdict])
+        floor = 2 / (intervals.settings.draws + 1)
+        note = f"Each minus {self.baseline}, on the same draws. p is two-sided, and at least {floor:.1g}."
+        return Table(title, [self.heading, "Figure", "Difference", "p", "Verdict"], rows, [note])
+
+
+def _paired(system: Result | None, baseline: Result | None) -> dict[str, Difference]:
+    if system is None or baseline is None:
+        return {}
+    values = {name: (getattr(system, name), getattr(baseline, name)) for name in FIGURES}
+    return {
+        name: Difference.paired(
+            own - other if own != other else 0.0, name, system.intervals, baseline.intervals
+        )
+        for name, (own, other) in values.items()
+        if own is not None and other is not None
+    }
+
+
+def require_suffix(path: PathLike, allowed: Any) -> str:
+    if (ending := Path(path).suffix.lower()) not in allowed:
+        raise InputError(f"{path}: the name must end in one of {', '.join(allowed)}")
+    return ending

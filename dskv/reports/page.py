@@ -1,0 +1,173 @@
+"""The report: one HTML page that needs no script, no network and no other file."""
+
+import base64
+import html
+import io
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib.resources import files
+from typing import Any
+
+import jinja2
+import polars as pl
+from markupsafe import Markup
+from matplotlib import rc_context
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from dskv.data.output import PathLike
+from dskv.data.store import command_line
+from dskv.errors import require_choice
+from dskv.formats.files import staged
+from dskv.metrics.analysis import Analysis
+from dskv.metrics.details import WORST
+from dskv.metrics.result import DEFINITIONS, Result
+from dskv.metrics.table import Cell, Number, Table, printable
+from dskv.reports import plots
+from dskv.reports.comparison import SystemComparison, require_suffix
+from dskv.version import __version__
+
+PLOT_FORMATS = (".pdf", ".png", ".svg")
+PLOTS = ("det", "bayes-error", "distributions")
+SQUARE, WIDE = (5.2, 4.6), (5.2, 3.0)
+PLOTTED_CONDITIONS = 8
+Draw = Callable[[Axes], Any]
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    """`facts` says how each system's scores were made."""
+
+    title: str
+    comparison: SystemComparison
+    analyses: dict[str, Analysis]
+    facts: dict[str, dict[str, str]]
+
+    @property
+    def results(self) -> dict[str, Result]:
+        return self.comparison.results
+
+    def __repr__(self) -> str:
+        return repr(self.comparison)
+
+    def _repr_html_(self) -> str:
+        # Without the base, a link within the page would load the notebook's own address.
+        page = html.escape(self.to_html().replace("<head>", '<head><base href="about:srcdoc">', 1))
+        return f'<iframe sandbox="allow-downloads" srcdoc="{page}" width="100%" height="800"></iframe>'
+
+    def plot_det(self, ax: Axes | None = None) -> Axes:
+        return plots.plot_det(self.results, ax)
+
+    def plot_bayes_error(self, ax: Axes | None = None) -> Axes:
+        return plots.plot_bayes_error(self.results, ax)
+
+    def plot_distributions(self, system: str | None = None, ax: Axes | None = None) -> Axes:
+        """Of the named system, or the first."""
+        name = (
+            next(iter(self.analyses)) if system is None else require_choice(system, self.analyses, "system")
+        )
+        ax = plots.plot_distributions(self.analyses[name], ax)
+        ax.set_title(plots.label(name), parse_math=False, usetex=False, fontsize="medium")
+        return ax
+
+    def save_plot(self, kind: str, path: PathLike, *, overwrite: bool = False) -> None:
+        """Write `det`, `bayes-error` or `distributions` as `.pdf`, `.png` or `.svg`."""
+        ending = require_suffix(path, PLOT_FORMATS)
+        if require_choice(kind, PLOTS, "plot") == "distributions":
+            figure = _figure([self._distributions(name) for name in self.analyses], WIDE)
+        else:
+            figure = _figure([self.plot_det if kind == "det" else self.plot_bayes_error], SQUARE)
+        # Publishers refuse the Type 3 fonts that matplotlib embeds by default.
+        with staged(path, overwrite) as staging, rc_context({"pdf.fonttype": 42}):
+            figure.savefig(staging, format=ending[1:], dpi=200)
+
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        page = self.to_html()
+        with staged(path, overwrite) as staging:
+            staging.write_text(page, encoding="utf-8", errors="backslashreplace")
+
+    def to_html(self) -> str:
+        comparison = self.comparison
+        exports = {"md": comparison.to_markdown(), "tex": comparison.to_latex(), "csv": comparison.to_csv()}
+        environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+        environment.filters |= {"table": lambda table: Markup(table._repr_html_()), "printable": printable}
+        template = environment.from_string(files(__package__).joinpath("page.html").read_text("utf-8"))
+        return template.render(
+            title=self.title,
+            tables=comparison.tables(),
+            exports={ending: _data_url("text/plain", text) for ending, text in exports.items()},
+            det=_image(self.plot_det, SQUARE),
+            bayes_error=_image(self.plot_bayes_error, SQUARE),
+            systems=[self._system(name) for name in self.analyses],
+            definitions=DEFINITIONS,
+            version=__version__,
+            command=command_line.get(),
+        )
+
+    def _distributions(self, name: str) -> Draw:
+        return lambda ax: self.plot_distributions(name, ax)
+
+    def _system(self, name: str) -> dict[str, Any]:
+        result, details = self.analyses[name].result, self.analyses[name].details
+        assert details is not None
+        parts = {label: part.result for label, part in result.conditions.items() if part.result}
+        largest = sorted(parts, key=lambda label: -parts[label].n_target)[:PLOTTED_CONDITIONS]
+        plotted = {label: each for label, each in parts.items() if label in largest}
+        figures: list[list[Cell]] = [list(row) for row in result.rows()]
+        return {
+            "name": name,
+            "figures": Table("All figures", ["Figure", "Value", "Remark"], figures),
+            "facts": Table(
+                "How the scores were made", ["Item", "Value"], [[*f] for f in self.facts[name].items()]
+            ),
+            "distributions": _image(self._distributions(name), SQUARE if plotted else WIDE),
+            "sampled": len(details.sample) if len(details.sample) < result.n_nontarget else None,
+            "conditions": _image(lambda ax: plots.plot_det(plotted, ax), SQUARE) if plotted else None,
+            "left_out": len(parts) - len(plotted),
+            "worst_trials": [
+                _trial_table("Lowest target scores", details.worst_targets),
+                _trial_table("Highest non-target scores", details.worst_nontargets),
+            ],
+            "worst_speakers": _speaker_table(details.speakers),
+        }
+
+
+def _trial_table(title: str, trials: pl.DataFrame) -> Table:
+    rows: list[list[Cell]] = [[model, test, Number(score, "#.5g")] for model, test, score in trials.rows()]
+    return Table(title, ["Model", "Test", "Score"], rows)
+
+
+def _speaker_table(speakers: pl.DataFrame) -> Table:
+    noun = speakers.columns[0]
+    rows: list[list[Cell]] = [
+        [name, *map(Number, counts), Number(100 * share, ".1f")]
+        for name, *counts, share in speakers.head(WORST).rows()
+    ]
+    columns = [noun.capitalize(), "Targets", "Misses", "Non-targets", "False alarms", "Share of errors (%)"]
+    note = (
+        f"At the EER threshold, among {len(speakers):,} {noun}s. The share is the mean of its shares of "
+        "the misses and of the false alarms."
+    )
+    return Table(f"Worst {noun}s", columns, rows, [note])
+
+
+def _figure(panels: list[Draw], size: tuple[float, float]) -> Figure:
+    figure = Figure((size[0], size[1] * len(panels)), layout="constrained")
+    for draw, ax in zip(panels, figure.subplots(len(panels), squeeze=False).flat, strict=True):
+        draw(ax)
+    return figure
+
+
+def _image(draw: Draw, size: tuple[float, float]) -> str:
+    stream = io.StringIO()
+    # The browser draws the text, with fonts for scripts that matplotlib's lack.
+    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "dskv"}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        _figure([draw], size).savefig(stream, format="svg", metadata={"Date": None})
+    return _data_url("image/svg+xml", stream.getvalue())
+
+
+def _data_url(media_type: str, text: str) -> str:
+    encoded = base64.b64encode(text.encode(errors="backslashreplace")).decode()
+    return f"data:{media_type};charset=utf-8;base64,{encoded}"

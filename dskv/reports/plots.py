@@ -1,0 +1,238 @@
+"""Plots of results. Each draws on a matplotlib axis and returns it; none changes matplotlib's settings."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from scipy.special import expit, ndtri
+
+from dskv.metrics.analysis import Analysis
+from dskv.metrics.curve import Curve
+from dskv.metrics.result import SHOWN, Result
+from dskv.metrics.table import printable
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart. Line styles survive a grey print.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+LINE_STYLES = ("-", "--", "-.", ":")
+GREY = "#555555"
+DOTTED: dict[str, Any] = {"linewidth": 0.8, "linestyle": (0, (1, 2))}
+FEWEST_ERRORS = 30
+DET_TICKS = (
+    0.01,
+    0.001,
+    *(10.0**-power for power in range(4, 12)),
+    0.05,
+    0.2,
+    0.4,
+    0.6,
+    0.8,
+    0.95,
+    0.1,
+    0.02,
+)
+DET_RESOLUTION, BINS, LONGEST_NAME = 0.02, 80, 40
+Results = Result | Mapping[str, Result]
+
+
+def plot_det(results: Results, ax: Axes | None = None) -> Axes:
+    """DET curves, with the EER, minDCF and actDCF points and the limits of Doddington's rule of 30."""
+    named, ax = _named(results), _axis(ax)
+    floors = [FEWEST_ERRORS / np.array([each.n_nontarget, each.n_target]) for each in named.values()]
+    worst = max(each.eer for each in named.values())
+    lowest = np.min(floors, axis=0) / 10
+    lowest = np.minimum(lowest, max(min(each.eer for each in named.values()) / 2, lowest.min() / 3)).clip(
+        max=0.01
+    )
+    marks = [_operating_points(result) for result in named.values()]
+    farthest = np.max([point for each in marks for _, *point in each], axis=0)
+    highest = np.maximum(0.6, np.maximum(farthest, worst) + 0.1).clip(max=0.99)
+
+    handles = []
+    for index, (name, result) in enumerate(named.items()):
+        style = _style(index)
+        handles += ax.plot(*map(_probit, _thinned(result.curve)), label=name, linewidth=1.5, **style)
+        for marker, p_fa, p_miss in marks[index]:
+            ax.plot(_probit(p_fa), _probit(p_miss), **_marker(marker, style["color"]))
+    kinds = {"o": "EER", "s": "minDCF", "^": "actDCF"}
+    drawn = {marker for each in marks for marker, *_ in each}
+    handles += [Line2D([], [], label=kinds[kind], **_marker(kind, GREY)) for kind in kinds if kind in drawn]
+    # Systems share their trials and so their limits. Conditions each have their own.
+    distinct = len({tuple(floor) for floor in floors}) > 1
+    for index, floor in enumerate(floors if distinct else floors[:1]):
+        colour = _style(index)["color"] if distinct else GREY
+        ax.axvline(_probit(floor[0]), color=colour, **DOTTED)
+        ax.axhline(_probit(floor[1]), color=colour, **DOTTED)
+    handles.append(Line2D([], [], label=f"{FEWEST_ERRORS} errors", color=GREY, **DOTTED))
+
+    for axis, low, high in zip((ax.xaxis, ax.yaxis), lowest, highest, strict=True):
+        ticks = _ticks(low, high)
+        axis.set_ticks(ndtri(ticks), [f"{100 * tick:g}" for tick in ticks])
+    ax.set(xlim=ndtri([lowest[0], highest[0]]), ylim=ndtri([lowest[1], highest[1]]))
+    return _finished(ax, "False-alarm rate (%)", "Miss rate (%)", handles)
+
+
+def plot_bayes_error(results: Results, ax: Axes | None = None) -> Axes:
+    """Normalised Bayes error against the prior: actual if the scores are likelihood ratios, and lowest."""
+    named, ax = _named(results), _axis(ax)
+    first = next(iter(named.values()))
+    edge = max(8.0, *(abs(threshold) + 2 for threshold in first.cost.bayes_thresholds))
+    log_odds = np.linspace(-edge, edge / 2, 301)
+    prior = expit(log_odds)
+    weights = np.array([prior, 1 - prior]) / np.minimum(prior, 1 - prior)
+    handles = []
+    for index, (name, result) in enumerate(named.items()):
+        hull, colour = result.curve.hull(), _style(index)["color"]
+        costs = weights.T @ [hull.p_miss, hull.p_fa]
+        ax.plot(log_odds, costs.min(axis=1), color=colour, linestyle="--", linewidth=1.2)
+        # To the left of this point, the best threshold makes fewer than 30 false alarms.
+        enough = hull.p_fa[costs.argmin(axis=1)] * result.n_nontarget >= FEWEST_ERRORS
+        for place in np.flatnonzero(enough)[:1] if not enough[0] else []:
+            ax.plot(log_odds[place], costs[place].min(), **_marker("v", colour))
+        if result.act_dcf is not None:
+            ax.plot(*_actual_errors(result.curve, log_odds), color=colour, linewidth=1.5)
+        handles.append(Line2D([], [], color=colour, label=name))
+    for threshold in first.cost.bayes_thresholds:
+        ax.axvline(-threshold, color=GREY, **DOTTED)
+    ax.axhline(1, color=GREY, linewidth=0.8)
+    if any(result.act_dcf is not None for result in named.values()):
+        handles.append(Line2D([], [], color=GREY, label="actual"))
+    handles.append(Line2D([], [], color=GREY, linestyle="--", label="minimum"))
+    handles.append(Line2D([], [], label=f"{FEWEST_ERRORS} false alarms", **_marker("v", GREY)))
+    ax.set(xlim=log_odds[[0, -1]], ylim=(0, 1.25))
+    return _finished(ax, "Prior log odds", "Normalised Bayes error", handles)
+
+
+def plot_distributions(analysis: Analysis, ax: Axes | None = None) -> Axes:
+    """The densities of one system's target and non-target scores, with its thresholds."""
+    ax, result, curve = _axis(ax), analysis.result, analysis.result.curve
+    assert analysis.details is not None
+    sample = analysis.details.sample
+    classes = {
+        "target": (curve.thresholds, np.diff(curve.targets_below)),
+        "non-target": (sample, np.ones(len(sample))),
+    }
+    edges = _bin_edges(list(classes.values()))
+    handles: list[Any] = []
+    for (name, (scores, counts)), colour in zip(classes.items(), COLOURS, strict=False):
+        density = (
+            np.histogram(scores.astype(np.float64), edges, weights=counts)[0] / counts.sum() / np.diff(edges)
+        )
+        handles.append(ax.stairs(density, edges, fill=True, alpha=0.5, color=colour, label=name))
+    for figure, line in (("eer", "-"), ("min_dcf", "--"), ("act_dcf", ":")):
+        values = np.atleast_1d(result.thresholds[figure] if getattr(result, figure) is not None else [])
+        name = SHOWN[figure][0].removesuffix(" (%)")
+        shown = values[(values >= edges[0]) & (values <= edges[-1])]
+        handles += [ax.axvline(at, color=GREY, linewidth=1, linestyle=line, label=name) for at in shown][:1]
+    ax.set(xlim=edges[[0, -1]])
+    return _finished(ax, "Score", "Density", handles)
+
+
+def label(name: str) -> str:
+    text = printable(name)
+    return (
+        text
+        if len(text) <= LONGEST_NAME
+        else f"{text[: LONGEST_NAME // 2]}...{text[3 - LONGEST_NAME // 2 :]}"
+    )
+
+
+def _bin_edges(classes: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
+    """Over all but the outliers. Bins hold equally many values of scores that come in steps, as SNNS's do."""
+    finite = [
+        (scores[kept], counts[kept]) for scores, counts in classes if (kept := np.isfinite(scores)).any()
+    ]
+    ends = [
+        np.quantile(scores, [0.0005, 0.9995], weights=counts, method="inverted_cdf")
+        for scores, counts in finite
+    ]
+    low, high = (float(np.min(ends)), float(np.max(ends))) if ends else (0.0, 0.0)
+    if high - low <= 1e-12 * abs(high):
+        return np.linspace(-0.5, 0.5, BINS) * max(1, abs(high)) + high
+    gaps = np.diff(np.unique(np.concatenate([scores for scores, _ in finite]).clip(low, high)))
+    step, width = float(gaps.min()), (high - low) / BINS
+    width = np.ceil(width / step) * step if step > width / 50 else width
+    return low - min(step, width) / 2 + width * np.arange(-1, (high - low) / width + 3)
+
+
+def _actual_errors(curve: Curve, log_odds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The error rates are known exactly at target scores, and above them if no non-target is."""
+    places = np.unique(np.searchsorted(curve.thresholds, -log_odds).clip(max=len(curve.thresholds) - 1))
+    points = [curve.at(place) for place in places]
+    if curve.nontargets_at_most[-1] == curve.n_nontarget:
+        points += [(threshold, 1.0, 0.0) for threshold in -log_odds[::-1] if threshold > points[-1][0]]
+    thresholds, p_miss, p_fa = np.array(points).T
+    odds = np.exp(-thresholds.clip(-50, 50))
+    return np.log(odds), (odds * p_miss + p_fa) / np.minimum(odds, 1)
+
+
+def _operating_points(result: Result) -> list[tuple[str, float, float]]:
+    """The marker, Pfa and Pmiss of each."""
+    curve, points = result.curve, [("o", result.eer, result.eer)]
+    for threshold in np.atleast_1d(result.thresholds["min_dcf"]):
+        _, p_miss, p_fa = curve.at(int(np.searchsorted(curve.thresholds, threshold)))
+        points.append(("s", p_fa, p_miss))
+    return points + [("^", p_fa, p_miss) for p_miss, p_fa in result.actual_rates]
+
+
+def _thinned(curve: Curve) -> tuple[np.ndarray, np.ndarray]:
+    """Pfa and Pmiss at the corners, without those too close together to see."""
+    points = curve.points()
+    travelled = _probit(points.p_miss) - _probit(points.p_fa)
+    cells = np.floor(travelled / DET_RESOLUTION)
+    moves = cells[1:] != cells[:-1]
+    kept = np.append(True, moves) | np.append(moves, True)
+    return points.p_fa[kept], points.p_miss[kept]
+
+
+def _probit(rates: Any) -> Any:
+    return ndtri(np.clip(rates, 1e-15, 1 - 1e-15))
+
+
+def _ticks(low: float, high: float) -> list[float]:
+    """The roundest rates that leave room for each other's labels."""
+    gap = (ndtri(high) - ndtri(low)) / 12
+    kept: list[float] = []
+    for tick in (tick for tick in DET_TICKS if low <= tick <= high):
+        room = gap * max(1, len(f"{100 * tick:g}") / 3.5)
+        kept += [tick] if all(abs(ndtri(tick) - ndtri(other)) >= room for other in kept) else []
+    return sorted(kept)
+
+
+def _named(results: Results) -> dict[str, Result]:
+    return {"scores": results} if isinstance(results, Result) else {str(k): v for k, v in results.items()}
+
+
+def _axis(ax: Axes | None) -> Axes:
+    if ax is not None:
+        return ax
+    from matplotlib import pyplot
+
+    return pyplot.subplots(figsize=(5.2, 4.6), layout="constrained")[1]
+
+
+def _style(index: int) -> dict[str, Any]:
+    return {"color": COLOURS[index % len(COLOURS)], "linestyle": LINE_STYLES[index % len(LINE_STYLES)]}
+
+
+def _marker(marker: str, colour: str) -> dict[str, Any]:
+    return {
+        "marker": marker,
+        "color": colour,
+        "linestyle": "",
+        "markersize": 7,
+        "markeredgecolor": "white",
+        "zorder": 3,
+    }
+
+
+def _finished(ax: Axes, x_label: str, y_label: str, handles: list[Any]) -> Axes:
+    ax.set(xlabel=x_label, ylabel=y_label)
+    ax.grid(color="#e4e4e4", linewidth=0.6)
+    ax.set_axisbelow(True)
+    labels = [label(str(handle.get_label())) for handle in handles]
+    legend = ax.legend(handles, labels, fontsize="small", framealpha=0.9)
+    for text in legend.get_texts():
+        text.set(parse_math=False, usetex=False)
+    return ax

@@ -1,0 +1,197 @@
+import subprocess
+import sys
+
+import numpy as np
+import polars as pl
+import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
+
+import dskv
+from tests.metrics.plain_weighted import figures_of, listed, plain_figures
+
+PRIORS = (0.2, 0.05)
+
+
+@pytest.fixture(scope="module")
+def people():
+    data = dskv.simulate(60, 10, 16, seed=1)
+    random = np.random.default_rng(0)
+    columns = {"gender": np.repeat(random.choice(["f", "m"], 60), 10), "duration": random.uniform(1, 9, 600)}
+    data = data.assign({name: ("segment", values) for name, values in columns.items()})
+    return data.isel(segment=random.permutation(600))
+
+
+@pytest.fixture(scope="module")
+def plda():
+    return dskv.train(dskv.simulate(200, 6, 16), "center", "plda")
+
+
+@given(
+    st.lists(st.tuples(st.integers(-8, 8), st.booleans(), st.sampled_from("abc")), min_size=2, max_size=60),
+    st.sampled_from([np.float32, np.float64]),
+)
+def test_conditions_and_their_equalised_pool_follow_the_definitions(trials, dtype):
+    values, is_target, names = map(np.array, zip(*trials, strict=True))
+    assume(is_target.any() and not is_target.all())
+    values = (values / 2).astype(dtype)
+    scores = listed(values, ["m"] * len(values), range(len(values)), is_target, room=names)
+    result = scores.evaluate(by="room", p_target=PRIORS)
+
+    assert figures_of(result) == pytest.approx(figures_of(scores.evaluate(p_target=PRIORS)))
+    weights = [1 / np.sum((names == name) & (is_target == label)) for _, label, name in trials]
+    assert figures_of(result.equalised) == pytest.approx(plain_figures(values, is_target, weights, PRIORS))
+    assert list(result.conditions) == [f"room={name}" for name in np.unique(names)]
+    for name, condition in result.conditions.items():
+        inside = names == name[-1]
+        assert (condition.n_target, condition.n_nontarget) == (
+            sum(inside & is_target),
+            sum(inside & ~is_target),
+        )
+        if condition.n_target and condition.n_nontarget:
+            expected = plain_figures(values, is_target, inside, PRIORS)
+            assert figures_of(condition.result) == pytest.approx(expected)
+        else:
+            assert condition.result is None
+
+
+def test_infinite_and_close_scores_keep_their_order():
+    values = np.array([np.inf, 1 + 1e-15, -np.inf, 1.0, np.inf, -np.inf, 1e300, 1.0] * 2)
+    is_target, room = np.tile([True] * 3 + [False] * 5, 2), np.repeat(["a", "b"], 8)
+    result = listed(values, ["m"] * 16, range(16), is_target, room=room).evaluate(by="room")
+    expected = dskv.evaluate(values, is_target)
+    for each in (result, result.equalised, result.conditions["room=b"].result):
+        assert figures_of(each) == pytest.approx(figures_of(expected))
+
+
+def test_a_triangle_has_unordered_conditions(people, plda, tmp_path):
+    scores = plda.score(people)
+    result = scores.evaluate(by="gender")
+    rows, columns = np.triu_indices(600, 1)
+    values, speakers = scores.to_numpy()[rows, columns], people.speaker.values
+    is_target, men = speakers[rows] == speakers[columns], (people.gender.values == "m").astype(int)
+    assert list(result.conditions) == ["gender=f/f", "gender=f/m", "gender=m/m"]
+    for count, name in ((0, "gender=f/f"), (2, "gender=m/m")):
+        inside = men[rows] + men[columns] == count
+        expected = dskv.evaluate(values[inside], is_target[inside])
+        assert figures_of(result.conditions[name].result) == pytest.approx(figures_of(expected))
+    assert result.conditions["gender=f/m"].n_nontarget == men.sum() * (600 - men.sum())
+    assert "gender=f/m: no target trials" in str(result)
+    assert list(scores.evaluate(by="same.gender").conditions) == ["same.gender=yes", "same.gender=no"]
+    with pytest.raises(dskv.InputError, match=r"no model side and no test side; use gender or same\.gender"):
+        scores.evaluate(by="test.gender")
+
+    scores.save(tmp_path / "scores.zarr")
+    pl.DataFrame({"utt": people.segment.values.tolist(), "gender": people.gender.values.tolist()}).write_csv(
+        tmp_path / "meta.csv"
+    )
+    stored = dskv.evaluate(tmp_path / "scores.zarr", by="gender", metadata=tmp_path / "meta.csv")
+    assert stored == result
+
+
+def test_a_grid_equals_its_list_on_threads_and_workers(people, plda, on_two_workers):
+    enroll, test = people.isel(segment=slice(300)), people.isel(segment=slice(300, None))
+    options = {"by": "model.gender,test.duration:3:6", "ci": True, "draws": 100}
+    result = plda.score(enroll, test).evaluate(**options)
+    assert list(result.conditions)[:3] == [
+        f"model.gender=f, test.duration={span}" for span in ("under 3", "3 to 6", "6 and over")
+    ]
+    part = plda.score(
+        enroll.isel(segment=enroll.gender == "m"), test.isel(segment=test.duration < 3)
+    ).evaluate()
+    assert figures_of(result.conditions["model.gender=m, test.duration=under 3"].result) == pytest.approx(
+        figures_of(part)
+    )
+
+    trials = dskv.trials(np.repeat(enroll.segment.values, 300), np.tile(test.segment.values, 300))
+    from_list = plda.score(enroll, test, trials=trials).evaluate(**options)
+    assert figures_of(from_list.equalised) == pytest.approx(figures_of(result.equalised))
+    assert from_list.intervals.eer == result.intervals.eer
+    with on_two_workers():
+        assert plda.score(enroll, test).evaluate(**options) == result
+        assert plda.score(enroll, test, trials=trials).evaluate(**options) == from_list
+
+
+def test_models_of_several_segments_take_their_shared_value_or_mean(people, plda):
+    table = pl.DataFrame({name: people[name].values.tolist() for name in ("segment", "speaker", "duration")})
+    models = (
+        table.group_by("speaker", maintain_order=True).head(2).group_by("speaker").agg("segment", "duration")
+    )
+    scores = plda.score(people, people, enroll_map=dict(models.select("speaker", "segment").rows()))
+    short = scores.evaluate(by="model.duration:5").conditions["model.duration=under 5"]
+    assert short.n_target == 10 * (models["duration"].list.mean() < 5).sum()
+    assert len(scores.evaluate(by="gender").conditions) == 4
+    assert len(scores.evaluate(by="test.duration").conditions) == 4
+
+
+@pytest.fixture
+def files(tmp_path, monkeypatch):
+    """Models named after their speakers, a key with a column, and tables on segments and on speakers."""
+    random = np.random.default_rng(0)
+    trials = [
+        (f"s{a}", f"s{b}-{k}", a == b, "xy"[k % 2]) for a in range(12) for b in range(12) for k in range(4)
+    ]
+    texts = {
+        "scores": [f"{m} {t} {random.normal(4 * same - 2)}" for m, t, same, _ in trials],
+        "key.tsv": ["modelid\tsegmentid\ttargettype\troom"]
+        + [f"{m}\t{t}\t{'target' if same else 'nontarget'}\t{room}" for m, t, same, room in trials],
+        "utt2spk": [f"s{b}-{k} s{b}" for b in range(12) for k in range(4)],
+        "utt2dur": [f"s{b}-{k} {k + 0.5}" for b in range(12) for k in range(3)],
+        "spk2gender": [f"s{b} {'fm'[b % 2]}" for b in range(12)],
+        "utt2lang": ["other en", "another fr"],
+    }
+    for name, lines in texts.items():
+        (tmp_path / name).write_text("\n".join(lines) + "\n")
+    monkeypatch.chdir(tmp_path)
+
+
+def test_the_command_takes_key_columns_and_tables(cli, files):
+    words = ["metrics", "scores", "--key", "key.tsv"]
+    found = cli.json(*words, "--by", "room", "--cost", "sre16")
+    costs = [condition["act_dcf"] for condition in found["conditions"].values()]
+    assert found["equalised"]["act_dcf"] == pytest.approx(np.mean(costs))
+
+    found = cli.json(
+        *words, "--by", "gender", "--by", "room", "--utt2spk", "utt2spk", "--metadata", "spk2gender"
+    )
+    assert found["conditions"]["gender=f/f, room=x"]["n_target"] == 12
+    assert found["conditions"]["gender=f/m, room=x"]["note"] == "no target trials, so no error rates"
+    found = cli.json(*words, "--by", "test.duration:2", "--metadata", "utt2dur")
+    sizes = {name: each["n_target"] for name, each in found["conditions"].items()}
+    assert sizes == {
+        "test.duration=under 2": 24,
+        "test.duration=2 and over": 12,
+        "test.duration=(missing)": 12,
+    }
+    assert cli.json("metrics", "scores", "--utt2spk", "utt2spk")["eer"] == found["eer"]
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("--by rom", "there is no column 'rom'. Key columns: room"),
+        ("--by room:3", "not numeric"),
+        ("--by test.duration:3:2 --metadata utt2dur", "rising numbers"),
+        ("--by test.duration:x --metadata utt2dur", "rising numbers"),
+        ("--by duration --metadata utt2dur", "the models have no 'duration'; use test.duration"),
+        ("--by lang --metadata utt2lang", "utt2lang names none of the models or tests"),
+        ("--by speaker --utt2spk utt2spk --ci", "limited to 64 conditions"),
+        ("--draws 5", "--draws must be from 100"),
+        ("--level 95", "confidence level"),
+    ],
+)
+def test_bad_options_get_one_message(cli, files, words, message):
+    assert message in cli.error("metrics", "scores", "--key", "key.tsv", *words.split())
+
+
+def test_too_many_conditions_are_refused(people):
+    with pytest.raises(dskv.InputError, match="too many conditions"):
+        dskv.Backend().score(people, people).evaluate(by="speaker")
+
+
+def test_plain_metrics_import_nothing_heavy(files):
+    code = (
+        "import sys; from dskv.cli import main; assert not main(['metrics', 'scores', '--key', 'key.tsv']);"
+        "assert not {'numba', 'scipy', 'matplotlib'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)

@@ -1,0 +1,132 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.stats import norm
+
+import dskv
+from dskv.metrics import resampling
+from dskv.scoring.sources import About, ListedSource
+from tests.metrics.plain_weighted import listed, plain_figures
+
+FIGURES = ("eer", "min_dcf", "act_dcf", "cllr")
+
+
+def speaker_trials(random, speakers, takes):
+    """Each speaker's model against everyone's tests. Targets are N(3, 2^2) and the rest N(-3, 2^2)."""
+    models, tests = np.indices((speakers, speakers * takes)).reshape(2, -1)
+    owners = tests // takes
+    ease, appeal = random.standard_normal((2, speakers))
+    shared = np.where(models == owners, 3 + np.sqrt(2) * ease[models], -3 + appeal[models] + appeal[owners])
+    return shared + np.sqrt(2) * random.standard_normal(len(models)), models, tests, owners
+
+
+def as_scores(values, models, tests, owners, **conditions):
+    return listed(values, [f"s{model:03}" for model in models], tests, models == owners, **conditions)
+
+
+def write_utt2spk(path, speakers, takes):
+    path.write_text("".join(f"{test} s{test // takes:03}\n" for test in range(speakers * takes)))
+    return path
+
+
+@settings(max_examples=10)
+@given(seed=st.integers(0, 1000), labelled=st.booleans(), step=st.sampled_from([1e-9, 1.0]))
+def test_each_draw_equals_weighting_every_trial(tmp_path_factory, seed, labelled, step):
+    random = np.random.default_rng(seed)
+    values, models, tests, owners = speaker_trials(random, 12, 4)
+    values, room = np.round(values / step) * step, np.where(tests % 4, "a", "b")
+    utt2spk = write_utt2spk(tmp_path_factory.mktemp("labels") / "utt2spk", 12, 4) if labelled else None
+    result = as_scores(values, models, tests, owners, room=room).evaluate(
+        by="room", ci=True, draws=100, seed=seed, utt2spk=utt2spk, p_target=(0.3, 0.05)
+    )
+    assert result.intervals.resampled == ("12 speakers" if labelled else "12 models")
+    is_target = models == owners
+    for draw, counts in enumerate(resampling.multiplicities(12, seed, slice(0, 100)).T[:5]):
+        weights = counts[models] * np.where(is_target | (not labelled), 1, counts[owners])
+        cells = 2 * (room == "a") + is_target
+        pools = [
+            (result, weights),
+            (result.conditions["room=b"].result, weights * (room == "b")),
+            (result.equalised, weights / np.bincount(cells, weights)[cells]),
+        ]
+        for pool, pool_weights in pools:
+            found = {name: samples[draw] for name, samples in pool.intervals.samples.items()}
+            assert found == pytest.approx(plain_figures(values, is_target, pool_weights, (0.3, 0.05)))
+
+
+def test_the_grid_of_a_large_set_is_fine_enough(monkeypatch):
+    monkeypatch.setattr(resampling, "FEW_NONTARGETS", 0)
+    monkeypatch.setattr(resampling, "KEPT_CODES", 1000)
+    data = dskv.simulate(100, 12, 20)
+    scores = dskv.Backend().score(data)
+    intervals = scores.evaluate(ci=True, draws=100).intervals
+    assert intervals.act_dcf is None and intervals.cllr is None
+    rows, columns = np.triu_indices(1200, 1)
+    values, first, second = scores.to_numpy()[rows, columns], rows // 12, columns // 12
+    for draw, counts in enumerate(resampling.multiplicities(100, 0, slice(0, 100)).T[:4]):
+        weights = counts[first] * np.where(first == second, 1, counts[second])
+        exact = dskv.evaluate(np.repeat(values, weights), np.repeat(first == second, weights))
+        for name in ("eer", "min_dcf"):
+            samples = intervals.samples[name]
+            assert abs(samples[draw] - getattr(exact, name)) < 0.15 * samples.std()
+
+
+def test_pooling_speakers_into_groups_keeps_the_width(monkeypatch):
+    scores = dskv.Backend().score(dskv.simulate(400, 4, 20))
+    single = scores.evaluate(ci=True).intervals
+    monkeypatch.setattr(resampling, "MAX_UNITS", 200)
+    pooled = scores.evaluate(ci=True).intervals
+    assert pooled.resampled == "400 speakers in 200 random groups"
+    assert np.diff(pooled.eer) == pytest.approx(np.diff(single.eer), rel=0.15)
+
+
+def test_95_percent_intervals_cover_the_truth(tmp_path):
+    speakers, takes, prior, repeats = 80, 4, 0.1, 200
+    target, other = norm(3, 2), norm(-3, 2)
+    thresholds = np.append(np.linspace(-10, 10, 4001), np.log(9))
+    costs = target.cdf(thresholds) + 9 * other.sf(thresholds)
+    cllr = other.expect(lambda score: np.logaddexp(0, score)) / np.log(2)
+    truth = dict(zip(FIGURES, (other.sf(0), costs.min(), costs[-1], cllr), strict=True))
+
+    random, utt2spk = np.random.default_rng(0), write_utt2spk(tmp_path / "utt2spk", speakers, takes)
+    trials = as_scores(*speaker_trials(random, speakers, takes)).trials
+    covered = dict.fromkeys(FIGURES, 0)
+    for seed in range(repeats):
+        scores = dskv.Scores(ListedSource(speaker_trials(random, speakers, takes)[0], trials, About("")))
+        intervals = scores.evaluate(ci=True, draws=256, seed=seed, utt2spk=utt2spk, p_target=prior).intervals
+        for name, value in truth.items():
+            low, high = getattr(intervals, name)
+            covered[name] += low <= value <= high
+    assert all(0.90 <= count / repeats <= 0.98 for count in covered.values()), covered
+
+
+def test_resampling_only_models_is_said(caplog):
+    result = as_scores(*speaker_trials(np.random.default_rng(0), 12, 4)).evaluate(ci=0.9)
+    assert "only models were resampled" in caplog.text
+    assert "90% intervals from 1,000 bootstrap draws of 12 models" in str(result)
+    assert result.to_dict()["intervals"]["eer"] == list(result.intervals.eer)
+
+
+def test_intervals_need_speakers(tmp_path):
+    with pytest.raises(dskv.InputError, match="need at least 5, but these trials name 3"):
+        dskv.Backend().score(dskv.simulate(3, 5, 8)).evaluate(ci=True)
+    with pytest.raises(dskv.InputError, match="has no ids"):
+        dskv.evaluate([1.0, 0.0], [True, False], ci=True)
+    scores = as_scores(*speaker_trials(np.random.default_rng(0), 12, 4))
+    with pytest.raises(dskv.InputError, match="'44' has no speaker label"):
+        scores.evaluate(ci=True, utt2spk=write_utt2spk(tmp_path / "utt2spk", 11, 4))
+
+
+def test_a_condition_of_two_speakers_has_no_interval():
+    values, models, tests, owners = speaker_trials(np.random.default_rng(0), 20, 4)
+    result = as_scores(values, models, tests, owners, rare=models < 2).evaluate(by="rare", ci=True)
+    assert result.conditions["rare=true"].result.intervals.eer is None
+    assert result.conditions["rare=false"].result.intervals.eer is not None
+
+
+def test_labels_in_an_array_serve_as_the_key():
+    enroll, test = dskv.simulate(20, 6, 8).isel(segment=slice(0, None, 2)), dskv.simulate(20, 6, 8)
+    scores = dskv.Backend().score(enroll, test)
+    labels = enroll.speaker.values[:, None] == test.speaker.values
+    assert scores.evaluate(labels, ci=True) == scores.evaluate(ci=True)
