@@ -51,6 +51,23 @@ def add_commands(command: NewCommand) -> None:
     add("--choices", metavar="FILE", help="each model's system and sums (default: OUTPUT.choices.tsv)")
     options.comparison(switch)
 
+    demo = command("demo", "demo:demo", "run a synthetic experiment of the i-vector challenge's size")
+    demo.add_argument("--scale", type=float, default=1.0, help="multiply every count by this")
+    demo.add_argument("--seed", type=int, default=0)
+    _results(demo, "dskv-demo", "where the experiment and its results go (default: dskv-demo)")
+
+    run = command("run", "experiment:run", "run an experiment file: train, score, compare and report")
+    run.add_argument("file", help="the experiment, in TOML")
+    _results(run, None, "where the results go (default: the file's own choice, or FILE-results beside it)")
+
+
+def _results(parser: ArgumentParser, default: str | None, help: str) -> None:
+    parser.add_argument("-o", "--output", default=default, metavar="FOLDER", help=help)
+    parser.add_argument(
+        "--overwrite", action="store_true", help="also replace files that you added or edited"
+    )
+    options.as_json(parser)
+
 
 def _training(parser: ArgumentParser) -> None:
     options.output(parser, "the model's .zarr store", required=False)

@@ -5,11 +5,6 @@ from dskv.cli.arguments.options import SCORES, NewCommand
 
 
 def add_commands(command: NewCommand) -> None:
-    demo = command("demo", "demo:demo", "run a synthetic task of the i-vector challenge's size")
-    demo.add_argument("--scale", type=float, default=1.0, help="multiply every count by this")
-    demo.add_argument("--seed", type=int, default=0)
-    options.as_json(demo)
-
     score = command("score", "scoring:score", "score trials and write the scores")
     options.output(score, ".zarr, .parquet, .csv, .tsv, .h5, or else Kaldi-style text")
     score.add_argument(

@@ -1,0 +1,134 @@
+"""An experiment's sets of data. Each is opened once, and only when something needs it."""
+
+import functools
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from dskv.api.combining import joined_streams
+from dskv.api.data import save_embeddings
+from dskv.api.inputs import Labels, as_embeddings
+from dskv.data.arrays import content_hash
+from dskv.data.embeddings import Embeddings
+from dskv.data.simulation import simulate_challenge, simulate_embeddings
+from dskv.data.store import is_store
+from dskv.errors import InputError
+from dskv.experiment.outputs import Outputs, file_hash, file_name, fingerprint
+from dskv.experiment.reading import for_stream, naming, place
+from dskv.experiment.schema import Data, Experiment
+
+Streams = tuple[str, ...]
+
+
+class DataSets:
+    """`key` is a hash of what a set holds. Several streams mean their concatenation."""
+
+    def __init__(self, experiment: Experiment, outputs: Outputs) -> None:
+        self.experiment, self.outputs = experiment, outputs
+        self.key, self.open = functools.cache(self._key), functools.cache(self._open)
+        self._extractor, self._audio_key = (
+            functools.cache(self._kept_extractor),
+            functools.cache(self._hash_audio),
+        )
+        self._challenge, self._read = functools.cache(simulate_challenge), functools.cache(as_embeddings)
+
+    def _key(self, name: str, streams: Streams) -> str:
+        if len(streams) > 1:
+            return fingerprint([self.key(name, (stream,)) for stream in streams])
+        data, stream = self.experiment.data[name], streams[0]
+        with naming(place("data", name)):
+            if data.audio:
+                return fingerprint(self._kept_ivectors(name, stream)[1], data.sample)
+            if data.path is None:
+                number = self.experiment.stream_names.index(stream)
+                return fingerprint(data.simulate, data.challenge, number, _selection(data), data.sample)
+            vectors = self.open(name, streams)
+            table = pl.DataFrame([vectors.ids.rename(""), *vectors.metadata]).write_csv().encode()
+            return content_hash(vectors.vectors, np.frombuffer(table, np.uint8))
+
+    def _open(self, name: str, streams: Streams) -> Embeddings:
+        data, stream = self.experiment.data[name], streams[0]
+        with naming(place("data", name)):
+            if len(streams) > 1:
+                return joined_streams([self.open(name, (each,)) for each in streams], None, False)
+            if data.audio:
+                return _sampled(as_embeddings(self._kept_ivectors(name, stream)[0], name), data.sample)
+            if data.path is None:
+                whole = self._simulated(data, stream)
+                whole = replace(whole, origin=" ".join(filter(None, ("synthetic data:", name, stream))))
+            else:
+                whole = self._read(for_stream(data.path, stream), "the data")
+            labels = Labels(data.utt2spk, data.metadata)
+            chosen = labels.apply(whole, data.where)
+            labels.require_used()
+            return _sampled(chosen, data.sample)
+
+    def _simulated(self, data: Data, stream: str) -> Embeddings:
+        if data.challenge:
+            return getattr(self._challenge(data.challenge.scale, data.challenge.seed), data.challenge.part)
+        assert data.simulate is not None
+        made = simulate_embeddings(**dict(data.simulate), stream=self.experiment.stream_names.index(stream))
+        takes = pl.Series("take", np.arange(len(made)) % data.simulate.per_speaker)
+        return replace(made, metadata=made.metadata.with_columns(takes))
+
+    def _hash_audio(self, name: str) -> str:
+        from dskv.formats.recordings import list_recordings
+
+        data = self.experiment.data[name]
+        assert data.audio is not None
+        if is_store(data.audio) and Path(data.audio, "zarr.json").exists():
+            content: Any = file_hash(data.audio)
+        else:
+            # A missing recording is for the front end to refuse or to skip.
+            files = list_recordings(data.audio).iter_rows()
+            content = [(id, Path(path).is_file() and file_hash(path)) for id, path in files]
+        return fingerprint(content, _selection(data), data.channel, data.skip_bad)
+
+    def _kept_extractor(self, stream: str) -> tuple[Path, str]:
+        """Its store and its key."""
+        from dskv.api.audio import train_extractor
+
+        extractor = self.experiment.extractors[stream]
+        if extractor.train is None:
+            return Path(str(extractor.model)), file_hash(str(extractor.model))
+        data, options = self.experiment.data[extractor.train], extractor.given("train", "settings")
+        options |= extractor.settings
+
+        def write(path: Path) -> None:
+            train_extractor(data.audio, **options, **_reading(data)).save(path, overwrite=True)
+
+        with naming(place("extractors", stream)):
+            key = fingerprint(options, self._audio_key(extractor.train))
+            return self.outputs.keep(f"extractors/{file_name(stream)}.zarr", key, write), key
+
+    def _kept_ivectors(self, name: str, stream: str) -> tuple[Path, str]:
+        from dskv.api.audio import extract
+
+        data, (model, model_key) = self.experiment.data[name], self._extractor(stream)
+
+        def write(path: Path) -> None:
+            save_embeddings(extract(data.audio, model, **_reading(data)), path, overwrite=True)
+
+        key = fingerprint(model_key, self._audio_key(name))
+        return self.outputs.keep(f"vectors/{file_name(name, stream)}.zarr", key, write), key
+
+
+def _reading(data: Data) -> dict[str, Any]:
+    return data.given("audio", "sample")
+
+
+def _selection(data: Data) -> list[Any]:
+    return [[*map(file_hash, data.utt2spk)], [*map(file_hash, data.metadata)], data.where]
+
+
+def _sampled(vectors: Embeddings, size: int | None) -> Embeddings:
+    """The same segments in every run and in every stream, whatever their order."""
+    if size is None:
+        return vectors
+    if size > len(vectors):
+        raise InputError(f"sample is {size:,}, but there are only {len(vectors):,} vectors")
+    chosen = np.random.default_rng(0).choice(len(vectors), size, replace=False)
+    return vectors.take(vectors.ids.arg_sort().to_numpy().astype(np.intp)[np.sort(chosen)])

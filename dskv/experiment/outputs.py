@@ -1,0 +1,130 @@
+"""The output folder. Each result is kept with a hash of all that it was made from."""
+
+import hashlib
+import json
+import logging
+import re
+import shutil
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from dskv.data.output import PathLike, check_output
+from dskv.errors import InputError
+from dskv.formats.files import reading, staged
+from dskv.version import __version__
+
+MANIFEST = ".dskv-run.json"
+LONGEST_NAME = 60
+logger = logging.getLogger("dskv")
+
+
+def fingerprint(*recipe: Any) -> str:
+    """A name that changes with any part of the recipe, and with dskv's version."""
+    return hashlib.sha256(
+        json.dumps([__version__, *recipe], sort_keys=True, default=repr).encode()
+    ).hexdigest()[:32]
+
+
+def file_hash(path: PathLike) -> str:
+    """A hash of a file's bytes, or of all the files in a folder."""
+    if "://" in str(path):
+        from dskv.data.store import open_store
+
+        return fingerprint(open_store(path).record)
+    if Path(path).is_dir():
+        return fingerprint([(each.name, file_hash(each)) for each in sorted(Path(path).iterdir())])
+    with reading(path, "a file"), Path(path).open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def file_name(*names: str) -> str:
+    return ".".join(re.sub(r"[^\w=+]+", "-", name).strip("-")[:LONGEST_NAME] or "-" for name in names)
+
+
+class Outputs:
+    """Replaces what an earlier run wrote and nobody changed since; anything else only with `overwrite`.
+
+    `done` lists the work of this run.
+    """
+
+    def __init__(self, folder: Path, overwrite: bool) -> None:
+        self.folder, self.overwrite = folder, overwrite
+        self.done: list[str] = []
+        self._wanted: set[str] = set()
+        self._entries: dict[str, list[str]] = {}
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"{folder}: cannot use it as the output folder: {error.strerror}") from None
+        for name, (key, written) in self._read_manifest().items():
+            path = folder / name
+            if not (path.exists() and folder.resolve() in path.resolve().parents):
+                continue
+            if self._state(path) == written:
+                self._entries[name] = [key, written]
+            elif not overwrite:
+                raise InputError(f"{path} was changed after dskv wrote it: move it, or pass --overwrite")
+
+    def require_free(self, name: str) -> None:
+        if name not in self._entries and (self.folder / name).exists():
+            check_output(self.folder / name, self.overwrite)
+
+    def is_current(self, name: str, key: str) -> bool:
+        self._wanted.add(name)
+        return name in self._entries and self._entries[name][0] == key
+
+    def keep(self, name: str, key: str, write: Callable[[Path], Any]) -> Path:
+        """The path of a result. `write` makes it, replacing any old one, unless it has this key already."""
+        path = self.folder / name
+        if not self.is_current(name, key):
+            self.require_free(name)
+            path.parent.mkdir(exist_ok=True)
+            with self.doing(f"wrote {name}"):
+                write(path)
+            self._entries[name] = [key, self._state(path)]
+            self._write_manifest()
+        return path
+
+    def keep_text(self, name: str, text: str) -> Path:
+        return self.keep(name, fingerprint(text), lambda path: _write_text(path, text))
+
+    @contextmanager
+    def doing(self, work: str) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self.done.append(work)
+        logger.info("%s (%.1f s)", work, time.perf_counter() - start)
+
+    def remove_stale(self) -> None:
+        """An earlier run's results that the file no longer asks for would pass for current ones."""
+        for name in self._entries.keys() - self._wanted:
+            path = self.folder / name
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
+            del self._entries[name]
+            logger.info("removed %s, which the experiment no longer makes", name)
+        self._write_manifest()
+
+    @staticmethod
+    def _state(path: Path) -> str:
+        """A store's record has the time of its making, and its chunks have checksums of their own."""
+        path = path / "zarr.json" if path.is_dir() else path
+        return file_hash(path) if path.is_file() else ""
+
+    def _read_manifest(self) -> dict[str, tuple[str, str]]:
+        path = self.folder / MANIFEST
+        try:
+            entries = json.loads(path.read_bytes()) if path.exists() else {}
+            return {name: (key, written) for name, (key, written) in entries.items() if written}
+        except (ValueError, TypeError, AttributeError):
+            raise InputError(f"{path} is damaged: delete it, and run again with --overwrite") from None
+
+    def _write_manifest(self) -> None:
+        _write_text(self.folder / MANIFEST, json.dumps(self._entries, indent=1))
+
+
+def _write_text(path: Path, text: str) -> None:
+    with staged(path, overwrite=True) as staging:
+        staging.write_text(text, encoding="utf-8", errors="backslashreplace")

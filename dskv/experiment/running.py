@@ -1,0 +1,186 @@
+"""Running an experiment: models, then measurements, then tables and reports."""
+
+import functools
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from dskv.api.reporting import _facts
+from dskv.api.studies import Study
+from dskv.data.output import PathLike
+from dskv.engine.cluster import cluster
+from dskv.engine.settings import chosen_work_folder
+from dskv.experiment import schema
+from dskv.experiment.outputs import Outputs, file_hash, file_name, fingerprint
+from dskv.experiment.reading import naming, place, read_experiment
+from dskv.experiment.records import remembered
+from dskv.experiment.systems import Systems
+from dskv.experiment.tables import laid_out
+from dskv.formats.result_tables import write_table
+from dskv.metrics.analysis import Analysis
+from dskv.metrics.costs import Cost
+from dskv.metrics.intervals import FEWEST_UNITS, Bootstrap
+from dskv.metrics.result import FALSE_ALARM_RATES
+from dskv.metrics.table import Table
+from dskv.reports.comparison import TABLE_FORMATS, SystemComparison
+
+NO_INTERVALS = f"There are no intervals, which need at least {FEWEST_UNITS} named speakers or models."
+NARROW = "The tests have no speaker labels and were not resampled: intervals may be too narrow."
+
+
+@dataclass(frozen=True, repr=False)
+class Outcome:
+    """`comparisons` and `reports` have an entry for each evaluated set of trials.
+
+    `tables` are those that the file lays out, or else one for each set. `done` lists the work of this run,
+    which is none when nothing has changed.
+    """
+
+    folder: Path
+    comparisons: dict[str, SystemComparison]
+    tables: list[Table]
+    reports: dict[str, Path]
+    done: list[str]
+
+    def __repr__(self) -> str:
+        return "\n\n".join(
+            [*map(repr, self.tables), "\n".join(f"Report: {path}" for path in self.reports.values())]
+        )
+
+    def _repr_html_(self) -> str:
+        return "\n".join(table._repr_html_() for table in self.tables)
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        return {
+            "trials": {on: comparison.to_dict() for on, comparison in self.comparisons.items()},
+            "reports": {on: str(path) for on, path in self.reports.items()},
+            "done": self.done,
+        }
+
+
+def run(path: PathLike, *, output: PathLike | None = None, overwrite: bool = False) -> Outcome:
+    """Run an experiment file, doing only what has changed since its last run.
+
+    Results go to `output`, or to the folder that the file names, or to NAME-results beside the file.
+    `overwrite` lets them replace files there that dskv did not write, or that were edited since.
+    """
+    experiment, file = read_experiment(path), Path(path)
+    outputs = Outputs(Path(output or experiment.output or file.with_name(f"{file.stem}-results")), overwrite)
+    with cluster(work_dir=chosen_work_folder() or outputs.folder / "work"), naming(f"{path}:"):
+        return _Run(experiment, outputs, experiment.title or file.stem).outcome()
+
+
+class _Run:
+    def __init__(self, experiment: schema.Experiment, outputs: Outputs, title: str) -> None:
+        self.experiment, self.outputs, self.title = experiment, outputs, title
+        self.systems = Systems(experiment, outputs)
+        self.cost = experiment.cost.chosen() if experiment.cost else Cost()
+        self._study = functools.cache(self._new_study)
+
+    def outcome(self) -> Outcome:
+        experiment, outputs = self.experiment, self.outputs
+        for on in experiment.evaluated:
+            outputs.require_free(self._file("report", on, ".html"))
+        # Every input is opened before anything is trained, so that a faulty one is refused early.
+        keys = {on: {name: self._key(name, on) for name in experiment.systems} for on in experiment.evaluated}
+        for name in experiment.systems:
+            self.systems.keep_model(name)
+        comparisons, reports = {}, {}
+        for on, named in keys.items():
+            measured = {name: self._measured(name, on, key) for name, key in named.items()}
+            self._keep_scores(on)
+            comparisons[on] = self._comparison(measured)
+            self._keep_comparison(comparisons[on], on)
+            reports[on] = self._keep_report(measured, named, on)
+        tables = self._keep_tables(comparisons)
+        outputs.remove_stale()
+        return Outcome(outputs.folder, comparisons, tables, reports, outputs.done)
+
+    def _file(self, stem: str, on: str, ending: str) -> str:
+        return f"{stem}-{file_name(on)}{ending}" if len(self.experiment.evaluated) > 1 else stem + ending
+
+    def _key(self, name: str, on: str) -> str:
+        report = self.experiment.report
+        labels = [[*map(file_hash, paths)] for paths in (report.utt2spk, report.metadata)]
+        settings = report.by, report.ci, report.level, report.draws, report.seed
+        return fingerprint(self.systems.scores_key(name, on), self.cost, settings, labels)
+
+    def _new_study(self, on: str) -> Study:
+        scores = {name: self.systems.scores(name, on) for name in self.experiment.systems}
+        with naming(place("trials", on)):
+            return Study.of(scores, None, self.experiment.report.utt2spk, self.experiment.report.metadata)
+
+    def _measured(self, name: str, on: str, key: str) -> tuple[Analysis, dict[str, str], list[str]]:
+        """The analysis, how the scores were made, and remarks on the intervals."""
+
+        def measure() -> Any:
+            study, report = self._study(on), self.experiment.report
+            has_intervals = report.ci and study.count_units() >= FEWEST_UNITS
+            bootstrap = Bootstrap(report.level, report.draws, report.seed) if has_intervals else None
+            with naming(place("systems", name)), self.outputs.doing(f"measured {name} on {on}"):
+                analysis = study.analyse(name, self.cost, FALSE_ALARM_RATES, report.by, bootstrap, True)
+            remarks = (
+                [NARROW] * (not study.has_test_speakers) if has_intervals else [NO_INTERVALS] * report.ci
+            )
+            return analysis, _facts(study.systems[name]), remarks
+
+        return remembered(f"measured-{key}", measure)
+
+    def _comparison(self, measured: dict[str, Any]) -> SystemComparison:
+        report = self.experiment.report
+        results = {name: analysis.result for name, (analysis, _, _) in measured.items()}
+        baseline = report.baseline or next(iter(report.systems or results))
+        return SystemComparison(results, baseline, tuple(measured[baseline][2]))
+
+    def _keep_scores(self, on: str) -> None:
+        ending = self.experiment.save_scores
+        for name, system in self.experiment.systems.items():
+            key, stem = self.systems.scores_key(name, on), file_name(name, on)
+            scores = functools.partial(self.systems.scores, name, on)
+            if ending:
+                self.outputs.keep(f"scores/{stem}.{ending}", key, functools.partial(_write_scores, scores))
+            if isinstance(system, schema.Switched):
+                self.outputs.keep(f"choices/{stem}.tsv", key, functools.partial(_write_choices, scores))
+
+    def _keep_comparison(self, comparison: SystemComparison, on: str) -> None:
+        texts = {ending: getattr(comparison, method)() for ending, method in TABLE_FORMATS.items()}
+        for ending, text in (texts | {".json": json.dumps(comparison.to_dict(), indent=2) + "\n"}).items():
+            self.outputs.keep_text(self._file("comparison", on, ending), text)
+
+    def _keep_report(self, measured: dict[str, Any], keys: dict[str, str], on: str) -> Path:
+        shown = {name: measured[name] for name in self.experiment.report.systems or measured}
+        comparison = self._comparison(shown)
+        title = f"{self.title}: {on}" if len(self.experiment.evaluated) > 1 else self.title
+
+        def write(path: Path) -> None:
+            from dskv.reports.page import Report
+
+            analyses, facts = ({name: parts[part] for name, parts in shown.items()} for part in (0, 1))
+            Report(title, comparison, analyses, facts).save(path, overwrite=True)
+
+        key = fingerprint(title, comparison.baseline, [(name, keys[name]) for name in shown])
+        return self.outputs.keep(self._file("report", on, ".html"), key, write)
+
+    def _keep_tables(self, comparisons: dict[str, SystemComparison]) -> list[Table]:
+        results, tables = {on: each.results for on, each in comparisons.items()}, []
+        for number, layout in enumerate(self.experiment.tables):
+            with naming(place("tables", number)):
+                tables.append(laid_out(layout, results))
+            for ending, method in TABLE_FORMATS.items():
+                self.outputs.keep_text(f"tables/table-{number + 1}{ending}", getattr(tables[-1], method)())
+        if tables:
+            return tables
+        overall = {on: comparison.system_table() for on, comparison in comparisons.items()}
+        return [
+            Table(f"{self.title}: {on}", each.columns, each.rows, each.notes) for on, each in overall.items()
+        ]
+
+
+def _write_scores(scores: Any, path: Path) -> None:
+    scores().save(path, overwrite=True)
+
+
+def _write_choices(scores: Any, path: Path) -> None:
+    write_table(scores().choices, path, overwrite=True)

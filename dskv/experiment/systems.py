@@ -1,0 +1,196 @@
+"""An experiment's systems: their keys, their models, and their scores on each set of trials."""
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from dskv.api import backend as backends
+from dskv.api import combining
+from dskv.api.backend import Backend
+from dskv.api.combining import Fusion
+from dskv.api.inputs import as_trials
+from dskv.api.scores import Scores, read_scores
+from dskv.data.enrolment import Enrolment
+from dskv.data.trials import TrialList
+from dskv.errors import InputError
+from dskv.experiment import schema
+from dskv.experiment.data import DataSets, Streams
+from dskv.experiment.outputs import Outputs, file_hash, file_name, fingerprint
+from dskv.experiment.reading import BACK_ENDS, naming, place
+from dskv.experiment.schema import Experiment, inputs_of
+
+# Keys that name other things. What those hold is hashed in their place.
+REFERENCES = (
+    "stream",
+    "train",
+    "model",
+    "cohort",
+    "cost",
+    "train_dt",
+    "adapt",
+    "fuse",
+    "calibrate",
+    "switch",
+)
+SCORING = tuple(schema.Scoring.model_fields)
+
+
+class Systems:
+    """Keys are hashes of all that a model or its scores depend on. Finding one trains and scores nothing."""
+
+    def __init__(self, experiment: Experiment, outputs: Outputs) -> None:
+        self.experiment, self.outputs, self.data = experiment, outputs, DataSets(experiment, outputs)
+        self.model_key, self.scores_key = _once(self._model_key), _once(self._scores_key)
+        self.model, self.scores = _once(self._model), _once(self._scores)
+        self._listed, self._file_hash = functools.cache(self._trial_list), functools.cache(file_hash)
+
+    def keep_model(self, name: str) -> None:
+        """Have the system's model in the output folder, if it has one."""
+        system = self.experiment.systems[name]
+        if isinstance(system, schema.Switched | schema.Given):
+            return
+        if not self.outputs.is_current(_model_file(name), self.model_key(name)):
+            self.model(name)
+
+    def _model_key(self, name: str) -> str:
+        system: Any = self.experiment.systems[name]
+        recipe = [type(system).__name__, system.given(*REFERENCES, "scores"), self._cost(system)]
+        if isinstance(system, schema.Fused):
+            recipe += [inputs_of(system)]
+            recipe += [self.scores_key(each, system.train) for each in inputs_of(system) if system.train]
+        elif isinstance(system, BACK_ENDS):
+            recipe += map(self.model_key, inputs_of(system))
+            recipe += [system.train and self.data.key(system.train, self._streams(name))]
+        if path := getattr(system, "model", None):
+            recipe += [self._file_hash(path)]
+        if cohort := getattr(system, "cohort", None):
+            recipe += [self.data.key(cohort, self._streams(name))]
+        return fingerprint(recipe)
+
+    def _scores_key(self, name: str, on: str) -> str:
+        system, trials = self.experiment.systems[name], self.experiment.trials[on]
+        recipe: list[Any] = [self.model_key(name), trials.given("enroll", "test", "enroll_map", "key")]
+        recipe += [path and self._file_hash(path) for path in (trials.key, trials.enroll_map)]
+        if isinstance(system, schema.Given):
+            # Without a key, the labels may come from any system's file.
+            lenders = [system] if trials.key else [system, *self.experiment.systems.values()]
+            files = (self._score_file(each, on) for each in lenders if isinstance(each, schema.Given))
+            recipe += map(self._file_hash, files)
+        elif isinstance(system, BACK_ENDS) and trials.enroll is None:
+            raise InputError(f"it scores vectors, so {place('trials', on)} needs the key 'enroll'")
+        if isinstance(system, (schema.Given, *BACK_ENDS)):
+            recipe += [
+                side and self.data.key(side, self._streams(name)) for side in (trials.enroll, trials.test)
+            ]
+        else:
+            recipe += [(each, self.scores_key(each, on)) for each in inputs_of(system)]
+        return fingerprint(recipe)
+
+    def _model(self, name: str) -> Any:
+        is_fusion, made = isinstance(self.experiment.systems[name], schema.Fused), []
+
+        def write(path: Path) -> None:
+            made.append(self._fusion(name) if is_fusion else self._backend(name))
+            made[0].save(path, overwrite=True)
+
+        path = self.outputs.keep(_model_file(name), self.model_key(name), write)
+        return made[0] if made else Fusion.load(path) if is_fusion else backends.load(path)
+
+    def _backend(self, name: str) -> Backend:
+        system: Any = self.experiment.systems[name]
+        streams, options = self._streams(name), system.given(*REFERENCES, *SCORING)
+        vectors = system.train and self.data.open(system.train, streams)
+        if not isinstance(system, schema.Trained):
+            from dskv.api.adaptation import adapt, train_dt
+
+            fit: Any = adapt if isinstance(system, schema.Adapted) else train_dt
+            backend = fit(self.model(inputs_of(system)[0]), vectors, cost=self._cost(system), **options)
+        elif system.train:
+            backend = backends.train(vectors, **options | {"steps": system.steps and ",".join(system.steps)})
+        else:
+            backend = backends.load(system.model) if system.model else Backend()
+            if not isinstance(backend, Backend):
+                raise InputError(f"{system.model} is not a model that scores embeddings")
+        backend = backend.with_options(
+            enroll_rule=system.enroll_rule, ignore_counts=system.ignore_counts, plda_norm=system.plda_norm
+        )
+        if system.norm is None:
+            return backend
+        cohort = self.data.open(system.cohort, streams)
+        return backend.with_norm(system.norm, cohort, top=system.top, cohort_means=system.cohort_means)
+
+    def _fusion(self, name: str) -> Fusion:
+        system: Any = self.experiment.systems[name]
+        # Fixed weights need the systems' names alone, so any trials serve.
+        on = system.train or self.experiment.evaluated[0]
+        return combining.fuse(
+            self._inputs(name, on),
+            cost=self._cost(system),
+            cohort=system.cohort and self.data.open(system.cohort, self._streams(name)),
+            **system.given(*REFERENCES),
+        )
+
+    def _scores(self, name: str, on: str) -> Scores:
+        system, trials = self.experiment.systems[name], self.experiment.trials[on]
+        if isinstance(system, schema.Switched):
+            return combining.switch(self._inputs(name, on), **system.given("switch"))
+        if isinstance(system, schema.Fused):
+            return self.model(name).apply(self._inputs(name, on))
+        listed = self._listed(on)
+        if isinstance(system, schema.Given):
+            scores = read_scores(self._score_file(system, on), trials=listed, **system.given("scores"))
+            return scores if listed is None else scores.select(listed)
+        assert trials.enroll is not None
+        streams = self._streams(name)
+        enroll, test = (side and self.data.open(side, streams) for side in (trials.enroll, trials.test))
+        assert not isinstance(enroll, str | None)
+        groups = Enrolment(enroll.speakers("enroll_speakers"), enroll.ids) if trials.enroll_speakers else None
+        return self.model(name).score(enroll, test, enroll_map=groups or trials.enroll_map, trials=listed)
+
+    def _inputs(self, name: str, on: str) -> dict[str, Scores]:
+        return {each: self.scores(each, on) for each in inputs_of(self.experiment.systems[name])}
+
+    def _trial_list(self, on: str) -> TrialList | None:
+        trials = self.experiment.trials[on]
+        with naming(place("trials", on)):
+            return None if trials.key is None else as_trials(trials.key, trials.format, trials.columns)
+
+    def _score_file(self, system: schema.Given, on: str) -> str:
+        if on not in system.scores and not ("" in system.scores and len(self.experiment.trials) == 1):
+            raise InputError(
+                f'there is no file for the trials {on!r}: write scores = {{ {on} = "PATH", ... }}'
+            )
+        return system.scores.get(on) or system.scores[""]
+
+    def _streams(self, name: str) -> Streams:
+        """A system made from others has the streams of the first."""
+        system = self.experiment.systems[name]
+        for first in inputs_of(system):
+            return self._streams(first)
+        return tuple(getattr(system, "stream", None) or self.experiment.stream_names[:1])
+
+    def _cost(self, system: Any) -> Any:
+        """What a system trains for: its own cost, or the experiment's if its method takes one."""
+        takes_one = "cost" in type(system).model_fields and system.train is not None
+        if isinstance(system, schema.Adapted):
+            from dskv.training.adapting import METHODS
+
+            takes_one = "cost" in METHODS[system.method].options
+        chosen = getattr(system, "cost", None) or (self.experiment.cost if takes_one else None)
+        return chosen and chosen.chosen()
+
+
+def _model_file(name: str) -> str:
+    return f"models/{file_name(name)}.zarr"
+
+
+def _once(method: Callable[..., Any]) -> Callable[..., Any]:
+    """Remember each result, and name the system in any error."""
+
+    @functools.cache
+    def named(name: str, *more: str) -> Any:
+        with naming(place("systems", name)):
+            return method(name, *more)
+
+    return named
