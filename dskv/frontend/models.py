@@ -40,7 +40,7 @@ class FeatureSettings:
     low_hz: float = 20.0
     high_hz: float | None = None
     deltas: int = 2
-    vad_db: float = 30.0
+    vad_db: float = 40.0
     feature_norm: str = "cmvn"
     norm_frames: int = 301
     mgd_alpha: float = 0.4
@@ -127,10 +127,14 @@ class Ubm(_Saved):
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Extractor(_Saved):
-    """A segment with i-vector w has the means `ubm.means + sqrt(ubm.variances) * (matrix @ w)`."""
+    """In a segment with i-vector w, take component c's frames in standard deviations from its mean.
+
+    After `whitening[c]` they have the mean `matrix[c] @ w` and unit covariance.
+    """
 
     kind: ClassVar[str] = "extractor"
     ubm: Ubm
+    whitening: np.ndarray
     matrix: np.ndarray
     history: dict[str, Any] = field(default_factory=dict)
 

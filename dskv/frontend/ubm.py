@@ -6,20 +6,21 @@ from dataclasses import replace
 
 import numpy as np
 
+from dskv.data.arrays import spans
 from dskv.engine import graph
 from dskv.engine.graph import Call
 from dskv.errors import InputError
-from dskv.frontend.mixture import Mixture
+from dskv.frontend.mixture import Mixture, added
 from dskv.frontend.models import Ubm
 from dskv.frontend.shelf import MEMORY_BYTES
-from dskv.frontend.speech import Features, frame_runs
+from dskv.frontend.speech import FEWEST_TASKS, Features, frame_runs
 
 MAX_COMPONENTS = 8192
-GROWTH_FRAMES, GROWTH_ITERATIONS = 1 << 19, 3
+GROWTH_FRAMES_A_COMPONENT, FEWEST_GROWTH_FRAMES, GROWTH_ITERATIONS = 200, 100_000, 3
 FEWEST_FRAMES_A_COMPONENT = 10
 # Each half of a Gaussian has its mean this many standard deviations from the middle.
 SPLIT_OFFSET = np.sqrt(2 / np.pi)
-VARIANCE_FLOOR = 0.01
+VARIANCE_FLOOR, LEAST_VARIANCE = 0.01, 1e-20
 LEAST_COUNT = 1e-3
 logger = logging.getLogger("dskv")
 
@@ -31,10 +32,10 @@ def fit_ubm(features: Features, components: int, iterations: int) -> Ubm:
             f"{features.index.origin} has {total:,} frames of speech, too few for {components:,} components "
             f"at {FEWEST_FRAMES_A_COMPONENT} each: add speech or lower --components"
         )
-    stride = -(-total // GROWTH_FRAMES)
+    stride = max(1, total // max(FEWEST_GROWTH_FRAMES, GROWTH_FRAMES_A_COMPONENT * components))
     sample = _held_frames(features, stride)
-    ubm = _single_gaussian(graph.reduce([Call(_moments, run) for run in sample], _pooled, "train UBM"))
-    if not (ubm.variances > 0).all():
+    ubm = _single_gaussian(sample)
+    if ubm.variances.min() < LEAST_VARIANCE:
         raise InputError(f"{features.index.origin}: feature {ubm.variances.argmin()} never varies; remove it")
     spread = ubm.variances[0]
     while len(ubm.weights) < components:
@@ -60,29 +61,23 @@ def fit_ubm(features: Features, components: int, iterations: int) -> Ubm:
 
 def _held_frames(features: Features, stride: int) -> list[graph.Held]:
     """One frame in every `stride`."""
-    runs = frame_runs(features.lengths)
-    parts = graph.persist(features.calls(runs, _joined, stride), "read features")
-    if stride == 1:
+    parts = graph.persist(features.calls(frame_runs(features.lengths), _joined, stride), "read features")
+    if len(parts) < 2 * FEWEST_TASKS:
         return parts
-    step = max(1, len(parts) // 16)
-    return graph.persist(
-        [Call(np.concatenate, parts[at : at + step]) for at in range(0, len(parts), step)], "sample"
-    )
+    groups = spans(len(parts), len(parts) // FEWEST_TASKS)
+    return graph.persist([Call(np.concatenate, parts[group]) for group in groups], "read features")
 
 
 def _joined(segments: Iterator[np.ndarray], stride: int = 1) -> np.ndarray:
     return np.ascontiguousarray(np.concatenate(list(segments))[::stride])
 
 
-def _moments(frames: np.ndarray) -> list[tuple[int, np.ndarray, np.ndarray]]:
-    return [(len(frames), frames.mean(axis=0, dtype=np.float64), frames.var(axis=0, dtype=np.float64))]
+def _moments(frames: np.ndarray) -> tuple[int, np.ndarray, np.ndarray]:
+    return len(frames), frames.mean(axis=0, dtype=np.float64), frames.var(axis=0, dtype=np.float64)
 
 
-def _pooled(parts: list[list]) -> list:
-    return [entry for part in parts for entry in part]
-
-
-def _single_gaussian(moments: list[tuple[int, np.ndarray, np.ndarray]]) -> Ubm:
+def _single_gaussian(runs: list[graph.Held]) -> Ubm:
+    moments = graph.compute([Call(_moments, run) for run in runs], "train UBM")
     counts, means, variances = map(np.array, zip(*moments, strict=True))
     mean = counts @ means / counts.sum()
     return Ubm(np.ones(1), mean[None], (counts @ (variances + (means - mean) ** 2) / counts.sum())[None])
@@ -113,13 +108,9 @@ def _sum_segments(segments: Iterator[np.ndarray], mixture: Mixture) -> tuple[np.
     return mixture.sums(_joined(segments), 2)
 
 
-def _added(parts: list[tuple[np.ndarray, float]]) -> tuple:
-    return tuple(sum(values) for values in zip(*parts, strict=True))
-
-
 def _improve(ubm: Ubm, mixture: Mixture, calls: list[Call], spread: np.ndarray) -> tuple[Ubm, float]:
     """One step of EM, and the log likelihood a frame before it. A component with no frames stays put."""
-    sums, log_likelihood = graph.reduce(calls, _added, "train UBM")
+    sums, log_likelihood = graph.reduce(calls, added, "train UBM")
     counts = sums[:, :1]
     first, second = np.hsplit(sums[:, 1:] / counts, 2)
     is_used = counts > LEAST_COUNT

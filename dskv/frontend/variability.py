@@ -1,7 +1,7 @@
 """The total-variability model of Dehak and others: i-vectors, and EM for its matrix.
 
-Offsets and the matrix T are in units of each component's standard deviations. A segment with counts n_c
-and summed offsets f_c has a Gaussian posterior for its i-vector, with
+Offsets and the matrix T are in each component's whitened space. A segment with counts n_c and
+summed offsets f_c has a Gaussian posterior for its i-vector, with
 
     precision L = I + sum_c n_c T_c'T_c        mean w = L^-1 b,   b = sum_c T_c'f_c
 
@@ -24,10 +24,11 @@ from dskv.data.embeddings import Embeddings
 from dskv.engine import graph
 from dskv.engine.graph import Call, Held
 from dskv.errors import InputError
-from dskv.frontend.mixture import Mixture
+from dskv.frontend.mixture import Mixture, added
 from dskv.frontend.models import Extractor, Ubm
 from dskv.frontend.shelf import Shelf
 from dskv.frontend.speech import Features, Speech
+from dskv.frontend.whitening import fit_whitening
 from dskv.kernels.symmetric import Cholesky, add_product, pack, packed_size
 
 MAX_DIM, MAX_TERM_BYTES = 1024, 4 << 30
@@ -78,8 +79,8 @@ def require_size(components: int, feature_dim: int, dim: int) -> None:
 
 def extract_ivectors(speech: Speech, model: Extractor) -> Embeddings:
     terms = _held_terms([graph.share(model.matrix[block]) for block in _blocks(model.ubm)], model.ubm)
-    mixture = graph.hold(Mixture.of(model.ubm))
-    index, vectors = speech.map(_batches(speech), "extract", _extract, mixture, terms)
+    mixture, whitening = graph.hold(Mixture.of(model.ubm)), graph.hold(model.whitening)
+    index, vectors = speech.map(_batches(speech), "extract", _extract, mixture, whitening, terms)
     return replace(index, vectors=np.concatenate(vectors))
 
 
@@ -88,7 +89,9 @@ def fit_extractor(features: Features, ubm: Ubm, dim: int, iterations: int, seed:
     if count <= dim:
         logger.warning("%s segments are too few to train %d dimensions well", f"{count:,}", dim)
     shelf, mixture = Shelf(4 * count * ubm.means.size), graph.hold(Mixture.of(ubm))
-    _, statistics = features.map(_batches(features), "gather statistics", _statistics, mixture, shelf)
+    whitening = fit_whitening(features, mixture)
+    calls = features.calls(_batches(features), _statistics, mixture, graph.hold(whitening), shelf)
+    statistics = graph.compute(calls, "gather statistics")
 
     random, scale = np.random.default_rng(seed), (INITIAL_VARIANCE / dim) ** 0.5
     matrices = Shelf(4 * ubm.means.size * dim)
@@ -107,7 +110,7 @@ def fit_extractor(features: Features, ubm: Ubm, dim: int, iterations: int, seed:
             history[-1],
         )
     record = {"segments": count, "frames": frames, "seed": seed, "log_likelihood_gain": history}
-    return Extractor(ubm, np.concatenate([part[:] for part in matrix]), record)
+    return Extractor(ubm, whitening, np.concatenate([part[:] for part in matrix]), record)
 
 
 def _batches(speech: Speech) -> list[slice]:
@@ -135,14 +138,20 @@ def _terms(part: Rows, block: slice) -> Terms:
     return Terms(block, matrix, squares)
 
 
-def _statistics(segments: Iterator[np.ndarray], mixture: Mixture, shelf: Shelf | None = None) -> Statistics:
+def _statistics(
+    segments: Iterator[np.ndarray], mixture: Mixture, whitening: np.ndarray, shelf: Shelf | None = None
+) -> Statistics:
     found = [[part.astype(np.float32) for part in mixture.statistics(frames)] for frames in segments]
-    arrays = [np.moveaxis(np.stack(parts), 0, -1) for parts in zip(*found, strict=True)]
+    counts, offsets = (np.stack(parts, axis=1) for parts in zip(*found, strict=True))
+    del found
+    arrays = counts, whitening @ offsets.mT
     return Statistics(*(map(shelf.put, arrays) if shelf else arrays))
 
 
-def _extract(segments: Iterator[np.ndarray], mixture: Mixture, terms: list[Terms]) -> np.ndarray:
-    return _solve(_statistics(segments, mixture), terms, with_moments=False)[0]
+def _extract(
+    segments: Iterator[np.ndarray], mixture: Mixture, whitening: np.ndarray, terms: list[Terms]
+) -> np.ndarray:
+    return _solve(_statistics(segments, mixture, whitening), terms, with_moments=False)[0]
 
 
 def _solve(batch: Statistics, terms: list[Terms], with_moments: bool) -> tuple[np.ndarray, np.ndarray, float]:
@@ -172,10 +181,6 @@ def _expect(
     return [Posteriors(shelf.put(means), shelf.put(moments))], moments.sum(axis=0, dtype=np.float64), gain
 
 
-def _merged(parts: list[tuple]) -> tuple:
-    return tuple(sum(values[1:], values[0]) for values in zip(*parts, strict=True))
-
-
 def _improve(
     matrix: list[Rows], ubm: Ubm, statistics: list[Statistics], count: int, matrices: Shelf
 ) -> tuple[list[Rows], float]:
@@ -183,7 +188,7 @@ def _improve(
     dim, blocks = matrix[0].shape[2], _blocks(ubm)
     shelf, terms = Shelf(4 * count * packed_size(dim)), _held_terms(matrix, ubm)
     calls = [Call(_expect, batch, terms, shelf) for batch in statistics]
-    posteriors, moment, gain = graph.reduce(calls, _merged, "infer i-vectors")
+    posteriors, moment, gain = graph.reduce(calls, added, "infer i-vectors")
     del terms, calls
     prior = Cholesky(dim)
     prior.factor(moment / count)

@@ -6,6 +6,8 @@ from dskv.kernels.compile import kernel
 
 # Smaller densities are raised to this share of the largest, because denormal numbers are slow.
 LEAST_LOG_DENSITY = np.float32(-40)
+# A frame adds nothing to the covariance of a component that has less of it than this.
+LEAST_POSTERIOR = np.float32(0.02)
 
 
 @kernel()
@@ -50,6 +52,37 @@ def divide_by_totals(rows: np.ndarray, densities: np.ndarray) -> np.ndarray:
         for at in range(len(row)):
             row[at] *= scale
     return totals
+
+
+@kernel(reorder=True)
+def add_scatter(
+    rows: np.ndarray,
+    densities: np.ndarray,
+    means: np.ndarray,
+    scales: np.ndarray,
+    counts: np.ndarray,
+    scatter: np.ndarray,
+) -> None:
+    """Add each frame's posterior, and that times the outer product of its scaled offset, to a component.
+
+    `rows` are `powers`. Only the lower triangles of `scatter` are filled.
+    """
+    dim = means.shape[1]
+    offset = np.empty(dim)
+    for frame in range(len(rows)):
+        values, total = densities[frame], np.float32(0)
+        for component in range(len(values)):
+            total += values[component]
+        for component in range(len(values)):
+            if values[component] > LEAST_POSTERIOR * total:
+                posterior = values[component] / total
+                counts[component] += posterior
+                for at in range(dim):
+                    offset[at] = (rows[frame, at + 1] - means[component, at]) * scales[component, at]
+                for row in range(dim):
+                    target, factor = scatter[component, row], posterior * offset[row]
+                    for column in range(row + 1):
+                        target[column] += factor * offset[column]
 
 
 @kernel()

@@ -83,7 +83,7 @@ def _training(parser: ArgumentParser, output: str) -> None:
     add("--low-hz", type=float, metavar="HZ", help="lowest frequency (default 20)")
     add("--high-hz", type=float, metavar="HZ", help="highest frequency (default: half the sample rate)")
     add("--deltas", type=int, metavar="ORDER", help="0, 1 or 2 (default)")
-    add("--vad-db", type=float, metavar="DB", help="speech is this near the loud frames (default 30); 0: all")
+    add("--vad-db", type=float, metavar="DB", help="speech is this near the loud frames (default 40); 0: all")
     add("--feature-norm", metavar="NAME", help="cmvn (default), mean, sliding-mean, gaussian or none")
     add("--norm-frames", type=int, metavar="N", help="window of sliding-mean and gaussian (default 301)")
     add("--mgd-alpha", type=float, metavar="A", help="MGD: power of the result (default 0.4)")
