@@ -79,3 +79,8 @@ def resolve(wanted: pl.Series, known: pl.Series, origin: str, what: str, source:
             f"whose ids look like {known[0]!r}"
         )
     return rows
+
+
+def renumbered(indices: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+    """`numbers[indices]`, without a copy of a long list when the numbers are already 0, 1, 2 and so on."""
+    return indices if np.array_equal(numbers, np.arange(len(numbers))) else numbers[indices]

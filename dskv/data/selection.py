@@ -9,7 +9,7 @@ from dskv.data.embeddings import Embeddings
 from dskv.errors import InputError
 
 MAX_CONDITION_LENGTH = 100_000
-QUOTED_OR_COMPARISON = re.compile(r"""'[^']*'|(\w+)\s*(==|!=|<>|=)\s*("[^"]*"|[^\s'()]+)""")
+QUOTED_OR_COMPARISON = re.compile(r"""'[^']*'|(\w+)\s*(==|!=|<>|=)\s*("[^"]*"|'[^']*'|[^\s'()]+)""")
 
 
 def select(embeddings: Embeddings, condition: str) -> Embeddings:
@@ -41,9 +41,12 @@ def _quote_text(condition: str, schema: pl.Schema) -> str:
 
     def quote(match: re.Match[str]) -> str:
         name, operator, value = match.groups()
-        if schema.get(name) != pl.String:
+        if name is None:
             return match.group()
-        text = value.strip('"').replace("'", "''")
+        operator = operator.replace("==", "=")  # The parser gives `==` the wrong precedence.
+        if schema.get(name) != pl.String:
+            return f"{name} {operator} {value}"
+        text = value[1:-1] if value[0] == "'" else value.strip('"').replace("'", "''")
         return f"\"{name}\" {operator} '{text}'"
 
     return QUOTED_OR_COMPARISON.sub(quote, condition)

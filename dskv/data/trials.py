@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import polars as pl
 
-from dskv.data.ids import factorize, resolve, row_numbers
+from dskv.data.ids import factorize, renumbered, resolve, row_numbers
 from dskv.data.store import Contents, Readable, column_values
 from dskv.errors import InputError
 
@@ -115,7 +115,7 @@ class TrialList:
         """Each trial's row among other models and column among other segments."""
         rows = resolve(self.models, models, self.origin, "model", model_source)
         columns = resolve(self.segments, segments, self.origin, "test segment", segment_source)
-        return rows[self.rows], columns[self.columns]
+        return renumbered(self.rows, rows), renumbered(self.columns, columns)
 
     def count_repeats(self, scores: np.ndarray | None = None) -> int:
         """How many trials repeat an earlier one. Repeats whose labels or scores differ are an error."""

@@ -1,4 +1,4 @@
-"""Starting or joining a `distributed` cluster, and running a graph on it."""
+"""Starting or joining a `distributed` cluster."""
 
 import logging
 from collections.abc import Iterator
@@ -6,11 +6,9 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from dskv.data.output import PathLike
-from dskv.engine.progress import Progress
 from dskv.errors import InputError
 
 LOOPBACK = "127.0.0.1"
-POLL_SECONDS = 0.5
 logger = logging.getLogger("dskv")
 
 
@@ -65,37 +63,3 @@ def _connect(where: str, workers: int | None, threads: int | None, stack: ExitSt
         return stack.enter_context(Client(where))
     except (OSError, ValueError, TypeError, RuntimeError) as error:
         raise InputError(f"cannot join the cluster at {where}: {error}") from None
-
-
-def run_on_cluster(client: Any, graph: dict, keys: list, progress: Progress, keep: bool) -> list[Any]:
-    """Return the futures of `keys` if `keep`, else their values."""
-    from distributed import wait
-
-    futures = client.get(graph, keys, sync=False)
-    try:
-        pending = futures
-        while pending:
-            try:
-                wait(pending, timeout=POLL_SECONDS)
-            except TimeoutError:
-                progress.advance(_finished(client, graph) - progress.done)
-            for future in pending:
-                if future.status in ("error", "cancelled"):
-                    future.result()
-            pending = [future for future in pending if future.status != "finished"]
-        return futures if keep else client.gather(futures)
-    except BaseException:
-        client.cancel(futures)
-        raise
-
-
-def _finished(client: Any, graph: dict) -> int:
-    """How many of the graph's tasks have run. Holding futures to learn this would pin their results."""
-
-    def count_waiting(dask_scheduler: Any, token: str) -> int:
-        waiting = ("waiting", "queued", "processing", "no-worker")
-        return sum(
-            task.state in waiting and key[1:2] == (token,) for key, task in dask_scheduler.tasks.items()
-        )
-
-    return len(graph) - client.run_on_scheduler(count_waiting, token=next(iter(graph))[1])

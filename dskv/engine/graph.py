@@ -97,7 +97,7 @@ def _run(graph: dict, keys: list, label: str, keep: bool = False, here: bool = F
     with threadpool_limits(1, "blas"), Progress(label, len(graph)) as progress:
         if client is None:
             return _run_on_threads(graph, keys, progress)
-        from dskv.engine.cluster import run_on_cluster
+        from dskv.engine.remote import run_on_cluster
 
         return run_on_cluster(client, graph, keys, progress, keep)
 

@@ -7,11 +7,17 @@ import numpy as np
 from dskv.data.arrays import Rows
 from dskv.engine import graph
 from dskv.engine.graph import Call
+from dskv.engine.outputs import dense_matrix
 from dskv.engine.tiles import Block, Kernel, Matrix, block_spans, group_by, scores_at, task_rectangles, unsort
+
+# A list that covers one part in this many of its grid is quicker to look up than to sort into tasks.
+FULL_LIST = 8
 
 
 def listed_scores(matrix: Matrix, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """The matrix's entry at each (row, column), in the order given."""
+    if matrix.shape[0] * matrix.shape[1] <= FULL_LIST * len(rows):
+        return dense_matrix(matrix, False, np.float32)[rows, columns]
     row_spans, column_spans = map(block_spans, matrix.shape)
     height, width = row_spans[0].stop, column_spans[0].stop
     cells = rows // height * len(column_spans) + columns // width

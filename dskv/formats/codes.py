@@ -16,5 +16,8 @@ def numbered(parts: list[pl.Series]) -> tuple[pl.Series, np.ndarray]:
     codes = distinct.to_physical().to_numpy()
     places = np.empty(codes.max() + 1, np.int32)
     places[codes] = np.arange(len(codes))
-    numbers = np.concatenate([places.take(part.to_physical().to_numpy()) for part in parts])
+    numbers, start = np.empty(len(whole), np.int32), 0
+    for part in parts:
+        places.take(part.to_physical().to_numpy(), out=numbers[start : start + len(part)], mode="clip")
+        start += len(part)
     return distinct.cast(pl.String).rename("id"), numbers

@@ -5,6 +5,8 @@ from typing import Any
 
 import numba
 import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
 
 
 def kernel(*, reorder: bool = False) -> Callable[[Callable[..., Any]], Any]:
@@ -29,3 +31,11 @@ def uniform(array: np.ndarray, dtype: Any = None) -> np.ndarray:
     view = np.ascontiguousarray(array, dtype).view()
     view.flags.writeable = False
     return view
+
+
+def prefetch(builder: Any, pointer: Any) -> None:
+    """Emit a hint to read this address into the second-level cache."""
+    number = ir.IntType(32)
+    signature = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, number, number, number])
+    hint = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
+    builder.call(hint, [builder.bitcast(pointer, cgutils.voidptr_t), number(0), number(2), number(1)])

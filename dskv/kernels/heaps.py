@@ -22,7 +22,8 @@ def push_tile(tile: np.ndarray, first_row: int, scores: np.ndarray, rows: np.nda
             if not score >= worst[column] or _is_worse(score, row, scores[column, 0], rows[column, 0]):
                 continue
             place = 0
-            while (child := 2 * place + 1) < size:
+            while 2 * place + 1 < size:
+                child = 2 * place + 1
                 if child + 1 < size and _is_worse(
                     scores[column, child + 1],
                     rows[column, child + 1],

@@ -6,6 +6,7 @@ does not promise that: its last bits depend on the block's shape, which breaks t
 vectors and makes a listed trial differ from the same trial in a grid.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,8 +15,9 @@ from llvmlite import binding, ir
 from numba import config
 from numba.core import cgutils, types
 from numba.extending import intrinsic
+from numpy.typing import DTypeLike
 
-from dskv.kernels.compile import kernel, uniform
+from dskv.kernels.compile import kernel, prefetch, uniform
 
 LINE_BYTES = 64
 MOST_PANELS = 4
@@ -37,17 +39,26 @@ class Panels:
 
 def pack(vectors: np.ndarray) -> Panels:
     """Lay out the column side of `dense_products`."""
-    lanes = LINE_BYTES // vectors.itemsize
-    panels = -(-len(vectors) // (lanes * MOST_PANELS)) * MOST_PANELS
-    memory = np.empty((panels * vectors.shape[1] + 1) * lanes, vectors.dtype)
-    start = -memory.ctypes.data % LINE_BYTES // vectors.itemsize
-    lines = memory[start : start + len(memory) - lanes].reshape(panels, vectors.shape[1], lanes)
-    whole, rest = divmod(len(vectors), lanes)
-    lines[:whole] = vectors[: whole * lanes].reshape(whole, lanes, vectors.shape[1]).transpose(0, 2, 1)
-    lines[whole:] = 0
-    if rest:
-        lines[whole, :, :rest] = vectors[whole * lanes :].T
-    return Panels(lines, len(vectors))
+    return pack_strips([vectors], vectors.shape, vectors.dtype)
+
+
+def pack_strips(strips: Iterable[np.ndarray], shape: tuple[int, ...], dtype: DTypeLike) -> Panels:
+    """The same for a matrix that arrives in strips, all but the last of a multiple of 16 rows."""
+    (count, depth), size = shape, np.dtype(dtype).itemsize
+    lanes = LINE_BYTES // size
+    panels = -(-count // (lanes * MOST_PANELS)) * MOST_PANELS
+    memory = np.empty((panels * depth + 1) * lanes, dtype)
+    start = -memory.ctypes.data % LINE_BYTES // size
+    lines = memory[start : start + len(memory) - lanes].reshape(panels, depth, lanes)
+    lines[count // lanes :] = 0
+    first = 0
+    for strip in strips:
+        whole, rest = divmod(len(strip), lanes)
+        lines[first : first + whole] = strip[: whole * lanes].reshape(whole, lanes, depth).transpose(0, 2, 1)
+        first += whole
+        if rest:
+            lines[first, :, :rest] = strip[whole * lanes :].T
+    return Panels(lines, count)
 
 
 def dense_products(
@@ -116,8 +127,13 @@ def _add_term(builder: Any, left: Any, right: Any, total: Any) -> Any:
 
 
 @intrinsic
-def _register_block(typing: Any, rows: Any, first_row: Any, lines: Any, first_panel: Any, block: Any) -> Any:
-    """Fill `block` with the sums of ROWS rows against PANELS panels. numba alone would spill them."""
+def _register_block(
+    typing: Any, rows: Any, first_row: Any, lines: Any, first_panel: Any, block: Any, ahead: Any
+) -> Any:
+    """Fill `block` with the sums of ROWS rows against PANELS panels. numba alone would spill them.
+
+    Meanwhile panel `ahead` is fetched into the cache, so that a large matrix never waits for memory.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         left, right, out = (
@@ -141,6 +157,7 @@ def _register_block(typing: Any, rows: Any, first_row: Any, lines: Any, first_pa
         sums = [cgutils.alloca_once_value(builder, line(None)) for _ in range(ROWS * PANELS)]
         with cgutils.for_range(builder, depth) as loop:
             columns = [builder.load(line_at(right, builder.add(p, loop.index)), align=4) for p in panels]
+            prefetch(builder, line_at(right, builder.add(builder.mul(values[5], depth), loop.index)))
             for row, start in enumerate(starts):
                 value = builder.load(builder.gep(start, [loop.index]))
                 value = builder.insert_element(line(None), value, lane(0))
@@ -150,7 +167,7 @@ def _register_block(typing: Any, rows: Any, first_row: Any, lines: Any, first_pa
         for place, total in enumerate(sums):
             builder.store(builder.load(total), line_at(out, number(place)), align=4)
 
-    return types.void(rows, types.intp, lines, types.intp, block), generate
+    return types.void(rows, types.intp, lines, types.intp, block, types.intp), generate
 
 
 @kernel()
@@ -165,7 +182,9 @@ def _dense(
             used = np.uint64(min(width, out.shape[1] - first_column))
             offset = np.uint64(first_column)  # Unsigned indices need no wrap-around check.
             for first_row in range(group_start, min(group_start + group, len(rows)), ROWS):
-                _register_block(rows, first_row, lines, first_column // lines.shape[2], block)
+                panel, turn = first_column // lines.shape[2], (first_row - group_start) // ROWS
+                ahead = min(panel + PANELS + min(turn, PANELS - 1), len(lines) - 1)
+                _register_block(rows, first_row, lines, panel, block, ahead)
                 for row in range(min(ROWS, len(rows) - first_row)):
                     term = row_terms[first_row + row]
                     for column in range(used):

@@ -104,24 +104,25 @@ class NeighbourSearch:
 
     @classmethod
     def over(cls, background: np.ndarray, measure: str, cache: Path | None) -> "NeighbourSearch":
-        from dskv.kernels.products import pack
+        from dskv.kernels.products import pack_strips
 
-        rough = np.empty(background.shape, np.float32)
-        strips = spans(len(background), 1024)
-        if measure == "cosine":
-            sizes, terms, centre, scale = np.empty(len(background)), None, None, 1.0
-            for strip in strips:
-                sizes[strip] = lengths(background[strip])
-                np.divide(background[strip], sizes[strip, None], out=rough[strip])
-        else:
-            sizes, centre = np.zeros(len(background)), background.mean(axis=0, dtype=np.float64)
+        strips, sizes = spans(len(background), 256), np.zeros(len(background))
+        terms, centre, scale = None, None, 1.0
+        if measure == "euclidean":
+            centre = background.mean(axis=0, dtype=np.float64)
             squares = np.concatenate([squared_lengths(background[strip] - centre) for strip in strips])
             scale = float(np.sqrt(squares.max())) or 1.0
             terms = (-0.5 * squares / scale**2).astype(np.float32)
-            for strip in strips:
-                rough[strip] = (background[strip] - centre) / scale
+
+        def rough(strip: slice) -> np.ndarray:
+            if centre is not None:
+                return (background[strip] - centre) / scale
+            sizes[strip] = lengths(background[strip])
+            return background[strip] * (1 / sizes[strip, None]).astype(background.dtype)
+
+        panels = pack_strips(map(rough, strips), background.shape, np.float32)
         fingerprint = f"{measure}-{content_hash(background)}" if cache else ""
-        return cls(background, sizes, pack(rough), terms, centre, scale, cache, fingerprint)
+        return cls(background, sizes, panels, terms, centre, scale, cache, fingerprint)
 
     def first_sets(self, queries: np.ndarray, own: np.ndarray, sizes: list[int]) -> np.ndarray:
         """The sets of the first size. With a cache folder they are reused, and those of all sizes kept."""

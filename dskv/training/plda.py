@@ -8,11 +8,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dskv.data.arrays import spans
 from dskv.errors import InputError
 from dskv.scoring.plda import Plda
 from dskv.training.statistics import Statistics
 
 ITERATIONS = 10
+STRIP_SPEAKERS = 1024
 # A between-speaker variance this small beside the largest is rounding.
 NULL_PSI = 1e-12
 
@@ -33,8 +35,8 @@ def train_plda(
         )
         raise InputError(f"{statistics.origin}: cannot train with --rank {rank}, because {reason}")
     centre = offsets.mean(axis=0)
-    data = _Data(counts, (offsets - centre) @ basis.T, statistics.count * np.eye(len(basis)))
-    if not data.means.any():
+    data = _Speakers(counts, (offsets - centre) @ basis.T)
+    if np.abs(data.means).max() < np.sqrt(NULL_PSI):
         raise InputError(
             f"{statistics.origin}: all speakers have the same mean, so PLDA cannot tell them apart"
         )
@@ -42,17 +44,23 @@ def train_plda(
     if like_kaldi:  # Kaldi starts from identity matrices in the input's space.
         within = between = basis @ basis.T
     else:
-        within = data.scatter / (statistics.count - len(counts))
+        within = np.eye(len(basis)) * statistics.count / (statistics.count - len(counts))
         between = data.means.T @ data.means / len(counts)
-    transform, likelihoods = basis, []
+    # The scatter about the model's mean: within speakers, which the basis made a multiple of I, and between.
+    weighted = data.means * np.sqrt(counts)[:, None]
+    total = statistics.count * np.eye(len(basis)) + weighted.T @ weighted
+    rows, likelihoods = np.eye(len(basis)), []
     log_volume = float(np.log(np.linalg.norm(basis, axis=1)).sum())
     for iteration in range(iterations + 1):
         step, psi, log_step = diagonalise(within, between, rank)
-        transform, data, log_volume = step @ transform, data.after(step), log_volume + log_step
-        likelihoods.append(data.log_likelihood(psi) + log_volume)
+        rows, total, log_volume = step @ rows, step @ total @ step.T, log_volume + log_step
+        posterior = data.posterior(rows, psi, moments=iteration < iterations)
+        misfit = (np.trace(total) + posterior.log_spread) / statistics.count + len(psi) * np.log(2 * np.pi)
+        likelihoods.append(float(log_volume - misfit / 2))
         if iteration < iterations:
-            within, between = data.two_covariance_step(psi) if like_kaldi else data.factor_step(psi)
-    return Plda(statistics.mean + centre, transform, psi), likelihoods
+            within, between = posterior.maximise(total, psi, like_kaldi)
+            within, between = within / statistics.count, between / len(counts)
+    return Plda(statistics.mean + centre, rows @ basis, psi), likelihoods
 
 
 def diagonalise(
@@ -68,48 +76,57 @@ def diagonalise(
 
 
 @dataclass(frozen=True)
-class _Data:
-    """Each speaker's count and mean, and the scatter of the vectors about their speakers' means."""
+class _Posterior:
+    """Sums over speakers. A speaker's true mean is sqrt(psi) y, where y is standard normal and hidden.
 
+    With n its count and m the mean of its vectors, `square` sums E[y y'], `weighted_square` n E[y y'] and
+    `cross` n m E[y]'. `log_spread` is what the speakers add to minus twice the log likelihood.
+    """
+
+    log_spread: float
+    square: np.ndarray
+    weighted_square: np.ndarray
+    cross: np.ndarray
+
+    def maximise(self, total: np.ndarray, psi: np.ndarray, like_kaldi: bool) -> tuple[np.ndarray, np.ndarray]:
+        """The new scatter within and between speakers.
+
+        Kaldi keeps the loadings that take y to a mean. Fitting them too lets a reduced subspace turn, and
+        converges in fewer iterations.
+        """
+        if like_kaldi:
+            loadings = np.diag(np.sqrt(psi))[:, : len(self.square)]
+            explained = (2 * self.cross - loadings @ self.weighted_square) @ loadings.T
+        else:
+            loadings = np.linalg.solve(self.weighted_square, self.cross.T).T
+            explained = self.cross @ loadings.T
+        return total - (explained + explained.T) / 2, loadings @ self.square @ loadings.T
+
+
+@dataclass(frozen=True)
+class _Speakers:
     counts: np.ndarray
     means: np.ndarray
-    scatter: np.ndarray
 
-    def after(self, step: np.ndarray) -> "_Data":
-        return _Data(self.counts, self.means @ step.T, step @ self.scatter @ step.T)
-
-    def log_likelihood(self, psi: np.ndarray) -> float:
+    def posterior(self, rows: np.ndarray, psi: np.ndarray, moments: bool) -> _Posterior:
+        """`rows` takes the means to the current basis."""
+        psi = psi[psi > 0]
+        rank, roots = len(psi), np.sqrt(psi)
         sizes, which, speakers = np.unique(self.counts, return_inverse=True, return_counts=True)
-        spread = 1 + sizes[:, None] * psi
-        of_means = np.einsum("ij,ij,ij->", self.means, self.means, (sizes[:, None] / spread)[which])
-        total = speakers @ np.log(spread).sum(axis=1) + of_means + np.trace(self.scatter)
-        return float(-0.5 * (total / self.counts.sum() + len(psi) * np.log(2 * np.pi)))
-
-    def two_covariance_step(self, psi: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Kaldi's update: each speaker's true mean is hidden."""
-        counts = self.counts[:, None]
-        variance = psi / (1 + counts * psi)
-        speakers = counts * variance * self.means
-        residuals = (self.means - speakers) * np.sqrt(counts)
-        within = self.scatter + residuals.T @ residuals + np.diag(self.counts @ variance)
-        between = speakers.T @ speakers + np.diag(variance.sum(axis=0))
-        return within / self.counts.sum(), between / len(counts)
-
-    def factor_step(self, psi: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """A speaker's mean is V y with y standard normal and hidden.
-
-        Fitting V and then y's own covariance keeps the rank, can turn the subspace, and converges in
-        fewer iterations than the two-covariance update.
-        """
-        rank, roots = np.count_nonzero(psi), np.sqrt(self.counts)[:, None]
-        variance = 1 / (1 + self.counts[:, None] * psi[:rank])
-        weighted_means = self.means * roots
-        factors = weighted_means[:, :rank] * variance
-        factors *= roots
-        factors *= np.sqrt(psi[:rank])
-        prior = (factors.T @ factors + np.diag(variance.sum(axis=0))) / len(roots)
-        factors *= roots
-        cross = weighted_means.T @ factors
-        loadings = np.linalg.solve(factors.T @ factors + np.diag(self.counts @ variance), cross.T).T
-        within = self.scatter + weighted_means.T @ weighted_means - loadings @ cross.T
-        return (within + within.T) / (2 * self.counts.sum()), loadings @ prior @ loadings.T
+        variance = 1 / (1 + sizes[:, None] * psi)
+        gain, size_roots = sizes[:, None] * variance * roots, np.sqrt(self.counts)[:, None]
+        log_spread = -speakers @ np.log(variance).sum(axis=1)
+        products, cross = np.zeros((rank, rank)), np.zeros((len(rows), rank))
+        for strip in spans(len(self.counts), STRIP_SPEAKERS):
+            means = self.means[strip] @ rows.T
+            means *= size_roots[strip]
+            factors = gain[which[strip]]
+            factors *= means[:, :rank]
+            log_spread -= np.einsum("ij,ij->j", factors, means[:, :rank]) @ roots
+            if moments:
+                products += factors.T @ factors
+                cross += means.T @ factors
+        # E[y] = sqrt(psi) n m - psi n E[y], so the unweighted sum needs no product of its own.
+        square = cross[:rank].T * roots - products * psi + np.diag(speakers @ variance)
+        weighted_square = products + np.diag(speakers * sizes @ variance)
+        return _Posterior(log_spread, (square + square.T) / 2, weighted_square, cross)

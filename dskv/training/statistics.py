@@ -46,25 +46,33 @@ class Statistics:
 
     def whitening(self, covariance: np.ndarray) -> np.ndarray:
         """Rows that give `covariance` unit variance, widest direction first, without its null space."""
-        variances, directions = np.linalg.eigh(covariance)
-        largest = max(variances[-1], np.diag(self.covariance()).max())
-        kept = np.flatnonzero(variances > max(NULL_VARIANCE * largest, NULL_BESIDE_MEAN * self.magnitude))[
-            ::-1
-        ]
-        return (directions[:, kept] / np.sqrt(variances[kept])).T
+        variances, rows, _ = self._directions(covariance)
+        return rows / np.sqrt(variances)[:, None]
 
     def within_whitening(self, purpose: str) -> np.ndarray:
-        """Whitens the within-speaker covariance, in the directions where the data shows any."""
+        """Orthogonal rows that whiten the within-speaker covariance, over all that the vectors span.
+
+        With few vectors, speakers differ in directions where none of them was seen to vary. Those get the
+        mean variance of the others, since zero would make them infinitely trustworthy.
+        """
         if self.speakers()[0].max() < 2:
             raise InputError(
                 f"{self.origin}: every speaker has one vector, and {purpose} needs some with more"
             )
-        rows = self.whitening(self.covariance() - self.between())
+        variances, rows, unseen = self._directions(self.covariance() - self.between())
         if not len(rows):
             raise InputError(
                 f"{self.origin}: each speaker's vectors are all equal, so {purpose} cannot be fitted"
             )
-        return rows
+        added = self._directions(unseen @ self.covariance() @ unseen.T)[1] @ unseen
+        return np.vstack([rows / np.sqrt(variances)[:, None], added / np.sqrt(variances.mean())])
+
+    def _directions(self, covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The variances above rounding, falling; their directions; the other directions."""
+        variances, directions = np.linalg.eigh(covariance)
+        largest = variances.max(initial=np.diag(self.covariance()).max())
+        kept = variances > max(NULL_VARIANCE * largest, NULL_BESIDE_MEAN * self.magnitude)
+        return variances[kept][::-1], directions.T[kept][::-1], directions.T[~kept]
 
     def after(self, transform: Shift | Projection) -> "Statistics":
         """The statistics of the transformed vectors, without another pass."""

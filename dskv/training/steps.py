@@ -46,7 +46,7 @@ class Lda:
     def fit(self, statistics: Statistics) -> Projection:
         rows, speakers = statistics.within_whitening("LDA"), len(statistics.speakers()[0])
         _require_dims(self, speakers - 1, f"the means of {speakers:,} speakers span", statistics.origin)
-        _require_dims(self, len(rows), "each speaker's vectors vary in", statistics.origin)
+        _require_dims(self, len(rows), "the vectors span", statistics.origin)
         _, directions = np.linalg.eigh(rows @ statistics.between() @ rows.T)
         return Projection(self.name, statistics.mean, directions.T[::-1][: self.dims] @ rows)
 

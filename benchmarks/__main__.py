@@ -1,0 +1,38 @@
+"""`python -m benchmarks [JOB ...]` prints dskv, its peers and the floor side by side. All data is synthetic."""
+
+import argparse
+import compileall
+import importlib
+import importlib.util
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+JOBS = ("snns", "metrics", "scale", "plda", "asnorm", "dt", "intervals", "audio", "workers", "startup")
+# They pin OpenBLAS to an older kernel, which would halve the speed of the peers and the floor.
+SLOW_SETTINGS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("jobs", nargs="*", metavar="JOB", help=f"{', '.join(JOBS)} (default: all)")
+    jobs = parser.parse_args().jobs or JOBS
+    if unknown := set(jobs) - set(JOBS):
+        parser.error(f"unknown job {unknown.pop()}")
+    for name in SLOW_SETTINGS:
+        os.environ.pop(name, None)
+    for package in importlib.util.find_spec("dskv").submodule_search_locations:
+        compileall.compile_dir(package, quiet=1)
+
+    missed = 0
+    for job in jobs:
+        with tempfile.TemporaryDirectory(prefix="dskv-benchmark-") as folder:
+            for table in importlib.import_module(f"benchmarks.{job}").run(Path(folder)):
+                print(table, flush=True)
+                missed += table.missed
+    print(f"{missed} targets missed, on {os.cpu_count()} cores")
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,55 @@
+"""SNNS at the size of the i-vector challenge."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+import dskv
+from benchmarks.harness import DSKV, Table, best_time, product_floor, whole
+from benchmarks.inputs import CHALLENGE_FILES, challenge, unit
+
+NEIGHBOURS = 10_000
+
+
+def plain_numpy(background, models, tests):
+    """Float32 blocks on every core: a product, a partition, and a product of indicators."""
+    background = unit(background)
+
+    def indicators(block):
+        similarities = unit(block) @ background.T
+        least = np.partition(similarities, -NEIGHBOURS, axis=1)[:, -NEIGHBOURS, None]
+        return (similarities >= least).astype(np.float32)
+
+    with threadpool_limits(1), ThreadPoolExecutor(os.cpu_count()) as pool:
+        enrolled = np.vstack(list(pool.map(indicators, np.array_split(models, 2))))
+        blocks = pool.map(lambda block: enrolled @ indicators(block).T, np.array_split(tests, 10))
+        return np.hstack(list(blocks)) / NEIGHBOURS
+
+
+def run(folder):
+    task = challenge(folder)
+    background, tests = task.dev.vectors, task.test.vectors[:]
+    models = task.enroll.vectors[:].reshape(-1, 5, task.dev.dim).mean(axis=1)
+
+    def ours():
+        return dskv.train(background, scorer="snns", neighbors=NEIGHBOURS).score(models, tests).to_numpy()
+
+    table = Table(
+        f"SNNS: {len(models) * len(tests):,} trials, m = {NEIGHBOURS:,} of {len(background):,} x 600"
+    )
+    seconds = table.time("dskv, vectors to scores", best_time(ours))
+    plain = table.time(
+        "plain NumPy", best_time(lambda: plain_numpy(background, models, tests), 2, warm=False)
+    )
+    floor = table.time("floor", product_floor(len(models) + len(tests), *background.shape))
+    assert np.abs(ours() - plain_numpy(background, models, tests)).max() < 5 / NEIGHBOURS
+    labels = ["--utt2spk", "enroll.utt2spk", "--utt2spk", "test.utt2spk"]
+    model = ["--train", "dev.scp", "--steps", "center,whiten,length-norm", "--scorer", "snns"]
+    command = whole([*DSKV, "evaluate", *CHALLENGE_FILES, *labels, *model, "--neighbors", NEIGHBOURS], folder)
+    table.time("dskv, whole: files, whitening, metrics", *command)
+    table.target("times as fast as plain NumPy", plain / seconds, at_least=2.5)
+    table.target("times the floor", seconds / floor, at_most=1.5)
+    table.target("GB, whole", command[1], at_most=1.5)
+    return [table]

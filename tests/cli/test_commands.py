@@ -1,0 +1,231 @@
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import dskv
+from tests import oracles
+
+SIDES = ("enroll.scp", "test.scp", "--enroll-map", "spk2utt")
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    dev, pool = dskv.simulate(60, 5, 10), dskv.simulate(12, 5, 10, seed=1)
+    enrols = np.arange(60) % 5 < 2
+    enroll, test = pool.isel(segment=enrols), pool.isel(segment=~enrols)
+    for name, data in (("dev", dev), ("enroll", enroll), ("test", test)):
+        dskv.save_embeddings(data, f"{name}.scp")
+    speakers = {
+        i: s for data in (dev, pool) for i, s in zip(data.segment.values, data.speaker.values, strict=True)
+    }
+    write("utt2spk", speakers.items())
+    write("spk2utt", [(speakers[a], a, b) for a, b in enroll.segment.values.reshape(-1, 2)])
+    models = dict.fromkeys(pool.speaker.values)
+    write(
+        "key",
+        [(m, t, "target" if speakers[t] == m else "nontarget") for m in models for t in test.segment.values],
+    )
+
+
+def write(name, rows):
+    Path(name).write_text("".join(" ".join(map(str, row)) + "\n" for row in rows))
+
+
+def lines(name):
+    return [line.split() for line in Path(name).read_text().splitlines()]
+
+
+@pytest.mark.parametrize("output", ["s.txt", "s.zarr", "s.parquet", "s.csv", "s.h5"])
+@pytest.mark.parametrize("scorer", [["plda"], ["snns", "--neighbors", 70]], ids=["plda", "snns"])
+def test_evaluate_equals_score_then_metrics(output, scorer, cli):
+    cli("import", "dev.scp", "--utt2spk", "utt2spk", "-o", "dev.zarr")
+    cli("train", "dev.zarr", "--steps", "center,whiten,length-norm", "--scorer", *scorer, "-o", "m.zarr")
+    direct = cli.json("evaluate", *SIDES, "--model", "m.zarr", "--trials", "key")
+    assert oracles.figures(
+        cli.json("evaluate", *SIDES, "--model", "m.zarr", "--utt2spk", "utt2spk")
+    ) == oracles.figures(direct)
+    assert (direct["cllr"] is None) == (scorer[0] == "snns")
+    for trials in ([], ["--trials", "key"]):
+        cli("score", *SIDES, "--model", "m.zarr", *trials, "-o", output, "--overwrite")
+        later = cli.json("metrics", output, "--key", "key")
+        assert oracles.figures(later) == oracles.figures(direct)
+        assert direct["cllr"] is None or later["cllr"] == pytest.approx(direct["cllr"], rel=1e-6)
+
+
+def test_one_set_means_each_pair_once(cli):
+    cli("score", "enroll.scp", "-o", "pairs")
+    assert len({frozenset(row[:2]) for row in lines("pairs")}) == len(lines("pairs")) == 24 * 23 // 2
+    assert cli.json("evaluate", "enroll.scp", "--utt2spk", "utt2spk")["n_target"] == 12
+
+
+def test_scores_join_the_key_by_id_and_repeats_are_counted(cli):
+    cli("score", *SIDES, "-o", "scores")
+    expected = cli.json("metrics", "scores", "--key", "key")
+    write("shuffled", np.random.default_rng(0).permutation(lines("scores")))
+    assert oracles.figures(cli.json("metrics", "shuffled", "--key", "key")) == oracles.figures(expected)
+    write("twice", lines("key") + lines("key")[:2])
+    repeated = cli.json("metrics", "scores", "--key", "twice")
+    assert (repeated["n_repeated"], repeated["n_target"]) == (2, expected["n_target"] + 2)
+    write("few", lines("key")[::7])
+    assert (
+        cli.json("metrics", "shuffled", "--key", "few")["eer"]
+        == cli.json("evaluate", *SIDES, "--trials", "few")["eer"]
+    )
+
+
+def test_ids_match_whole_and_audio_suffixes_may_differ(cli):
+    dskv.save_embeddings(dskv.embeddings([[1, 0], [0, 1], [1, 0]], ["spk1", "spk10", "a"]), "v.ark")
+    write("list", [("spk1", "a.sph"), ("spk10", "a.sph")])
+    cli("score", "v.ark", "--trials", "list", "-o", "out")
+    assert lines("out") == [["spk1", "a.sph", "1.0"], ["spk10", "a.sph", "0.0"]]
+
+
+def test_a_stored_cohort_can_be_changed_or_switched_off(cli):
+    cli("train", "dev.scp", "--norm", "as", "--cohort", "dev.scp", "--top", 20, "-o", "m.zarr")
+    for stored, given in (
+        ([], ["as", "--top", 20]),
+        (["--norm", "t"], ["t"]),
+        (["--top", 9], ["as", "--top", 9]),
+    ):
+        first = cli.json("evaluate", *SIDES, "--trials", "key", "--model", "m.zarr", *stored)
+        assert first == cli.json(
+            "evaluate", *SIDES, "--trials", "key", "--cohort", "dev.scp", "--norm", *given
+        )
+    plain = cli.json("evaluate", *SIDES, "--trials", "key")
+    assert cli.json("evaluate", *SIDES, "--trials", "key", "--model", "m.zarr", "--norm", "none") == plain
+
+
+def test_sweep_det_search_and_info(cli):
+    snns = ("evaluate", *SIDES, "--trials", "key", "--train", "dev.scp", "--scorer", "snns", "--neighbors")
+    sweep = cli.json(*snns, "20,60")["sweep"]
+    assert [row["eer"] for row in sweep] == [cli.json(*snns, size)["eer"] for size in (20, 60)]
+    assert "P_target 0.01" in cli(*snns, 20, "--det", "det.tsv").out
+    assert lines("det.tsv")[0] == ["threshold", "p_miss", "p_fa"]
+    found = cli.json(
+        "search", "enroll.scp", "test.scp", "--enroll-speakers", "--utt2spk", "utt2spk", "-k", 12
+    )
+    assert found["top_k_accuracy"][-1] == 1 and len(found["matches"]) == 36 * 12
+    cli("import", "dev.scp", "--utt2spk", "utt2spk", "-o", "dev.zarr")
+    facts = cli.json("info", "dev.zarr")
+    assert (facts["vectors"], facts["speakers"]) == (300, 60) and facts["command"].startswith(
+        "dskv import dev.scp"
+    )
+
+
+@pytest.mark.parametrize(("name", "kind"), [("key", "trials"), ("spk2utt", "enrolment")])
+def test_tables_round_trip_through_stores(name, kind, cli):
+    cli("import", name, "--kind", kind, "-o", "t.zarr")
+    cli("export", "t.zarr", "-o", "back")
+    assert lines("back") == lines(name)
+
+
+def bad_vectors(change):
+    vectors = dskv.read_embeddings("test.scp").vector.values.copy()
+    np.save("bad.npy", change(vectors))
+    return "enroll.scp", "bad.npy"
+
+
+def setting(row, value):
+    return lambda vectors: np.where(np.arange(len(vectors))[:, None] == row, value, vectors)
+
+
+def with_file(name, rows, *words):
+    write(name, rows)
+    return words
+
+
+def truncated():
+    Path("cut.ark").write_bytes(Path("test.ark").read_bytes()[:-9])
+    return "enroll.scp", "cut.ark"
+
+
+def duplicated():
+    Path("twice.ark").write_bytes(Path("test.ark").read_bytes() * 2)
+    return "enroll.scp", "twice.ark"
+
+
+BAD_SCORING = {
+    "unknown id": (
+        lambda: with_file("t", [("s1-00", "ghost")], *SIDES, "--trials", "t"),
+        ["t:", "'ghost'", "test.scp"],
+    ),
+    "unknown enrolment": (lambda: with_file("spk2utt", [("a", "ghost")], *SIDES), ["spk2utt", "'ghost'"]),
+    "duplicate id": (duplicated, ["twice.ark", "'s1-00-2' appears twice"]),
+    "NaN": (lambda: bad_vectors(setting(5, np.nan)), ["bad.npy", "'5' holds NaN"]),
+    "zero": (lambda: bad_vectors(setting(7, 0)), ["bad.npy", "'7' is all zeros"]),
+    "sides differ": (lambda: bad_vectors(lambda v: v[:, :9]), ["10 dimensions", "bad.npy has 9"]),
+    "model differs": (lambda: (bad_vectors(lambda v: v[:, :9])[1], "--train", "dev.scp"), ["model takes 10"]),
+    "truncated": (truncated, ["cut.ark"]),
+    "missing": (lambda: ("absent.scp",), ["absent.scp"]),
+    "large m": (
+        lambda: (*SIDES, "--train", "dev.scp", "--scorer", "snns", "--neighbors", 301),
+        ["301", "300"],
+    ),
+    "large top": (lambda: (*SIDES, "--norm", "as", "--cohort", "enroll.scp"), ["--top 300", "24"]),
+    "no cohort": (lambda: (*SIDES, "--norm", "s"), ["need --cohort"]),
+    "no training set": (lambda: (*SIDES, "--scorer", "plda"), ["needs --train"]),
+    "foreign labels": (lambda: with_file("u", [("a", "b")], *SIDES, "--utt2spk", "u"), ["names none"]),
+    "two speakers": (
+        lambda: with_file("u", [("s1-00-2", "x")], *SIDES, "--utt2spk", "u", "--utt2spk", "utt2spk"),
+        ["different speakers"],
+    ),
+}
+
+
+@pytest.mark.parametrize("output", ["out.txt", "out.zarr"])
+@pytest.mark.parametrize(("arguments", "expected"), BAD_SCORING.values(), ids=BAD_SCORING)
+def test_bad_input_is_named_and_leaves_no_output(arguments, expected, output, cli):
+    words = arguments()
+    before = set(Path().iterdir())
+    message = cli.error("score", *words, "-o", output)
+    assert all(part in message for part in expected), message
+    assert set(Path().iterdir()) == before
+
+
+def test_bad_keys_and_scores(cli):
+    cli("score", *SIDES, "-o", "scores")
+    assert "exists" in cli.error("score", *SIDES, "-o", "scores")
+    scores, key = lines("scores"), lines("key")
+    for rows, labels, expected in [
+        (scores[1:], key, "trial 1 (s1-00 s1-00-2) has no score"),
+        (scores, [row for row in key if row[2] == "nontarget"], "0 target"),
+        (scores, [*key, [*key[0][:2], "nontarget"]], "another label"),
+        ([*scores, [*scores[0][:2], 9]], key, "another score"),
+        ([*scores[:4], [*scores[4][:2], "nan"]], key, "line 5"),
+        (scores, [*key[:3], [*key[3][:2], "maybe"]], "'maybe'"),
+    ]:
+        write("s", rows)
+        write("k", labels)
+        assert expected in cli.error("metrics", "s", "--key", "k")
+    assert "pass a key" in cli.error("metrics", "scores")
+    assert "no key" in cli.error("evaluate", *SIDES)
+
+
+def test_small_commands_import_little():
+    write("scored", [(*row[:2], place % 7, row[2]) for place, row in enumerate(lines("key"))])
+    script = "import sys; from dskv.cli import main; main(['metrics', 'scored']); print(*sys.modules)"
+    loaded = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, check=True
+    ).stdout.split()
+    assert "minDCF" in loaded
+    assert not {"numba", "scipy", "xarray", "zarr", "distributed", "matplotlib"} & set(loaded)
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupt_stops_promptly_and_leaves_nothing(stop):
+    np.save("big.npy", np.random.default_rng(0).standard_normal((40_000, 8)))
+    before = set(Path().iterdir())
+    command = [sys.executable, "-m", "dskv", "score", "big.npy", "-o", "out.zarr"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        while not list(Path().glob(".*partial/out.zarr/score/c")) and process.poll() is None:
+            time.sleep(0.01)
+        process.send_signal(stop)
+        errors = process.communicate(timeout=5)[1]
+    assert (process.returncode, errors.count("\n")) == (130, 1), errors
+    assert set(Path().iterdir()) == before

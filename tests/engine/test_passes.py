@@ -1,0 +1,90 @@
+import dask
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import dskv
+from dskv.engine.tiles import block_spans, task_rectangles
+from tests import oracles
+
+
+@given(st.integers(1, 3_000_000), st.integers(1, 3_000_000))
+def test_tasks_cover_the_matrix_once_and_stay_bounded(rows, columns):
+    covered = np.zeros((len(block_spans(rows)), len(block_spans(columns))), int)
+    for rectangle in task_rectangles((rows, columns)):
+        covered[rectangle] += 1
+        sides = [block_spans(size)[part] for size, part in zip((rows, columns), rectangle, strict=True)]
+        assert np.prod([side[-1].stop - side[0].start for side in sides]) <= 2**30
+    assert (covered == 1).all()
+
+
+@pytest.mark.parametrize("one_set", [True, False])
+def test_streamed_metrics_equal_those_of_the_whole_matrix(one_set):
+    data = dskv.simulate(300, 9, 16).isel(segment=np.random.default_rng(0).permutation(2700))
+    other = data if one_set else data.isel(segment=slice(1000))
+    scores = dskv.train(data, scorer="plda").score(data, None if one_set else other)
+    values, same = scores.to_numpy(), data.speaker.values[:, None] == other.speaker.values
+    streamed, whole = scores.evaluate(), dskv.evaluate(values[~np.isnan(values)], same[~np.isnan(values)])
+    assert (
+        streamed.n_target + streamed.n_nontarget
+        == len(scores)
+        == (2700 * 2699 // 2 if one_set else 2_700_000)
+    )
+    assert oracles.figures(streamed) == oracles.figures(whole)
+    assert (streamed.act_dcf, streamed.cllr) == pytest.approx((whole.act_dcf, whole.cllr), rel=1e-9)
+
+
+def everything(folder):
+    """Results of each kind of pass, as arrays."""
+    dev, test = dskv.simulate(900, 5, 24), dskv.simulate(440, 5, 24, seed=1)
+    models = {f"m{place}": list(ids) for place, ids in enumerate(test.segment.values.reshape(-1, 5))}
+    sparse = dskv.trials(test.segment.values[::3], test.segment.values[::-3])
+    results = []
+    for scorer, options in (("snns", {"neighbors": 700}), ("plda", {})):
+        backend = dskv.train(dev, "center,lda:20,length-norm", scorer, **options)
+        scores, store = backend.score(test), folder / f"{scorer}.zarr"
+        scores.save(store)
+        result, normalised = scores.evaluate(), backend.with_norm("as", dev, top=50, cohort_means=True)
+        results += [
+            dskv.read_scores(store).to_numpy(),
+            scores.top_k(3).best.rows,
+            scores.select(sparse).to_numpy(),
+        ]
+        results += [
+            result.det().p_fa,
+            [result.cllr or 0],
+            normalised.score(test, dev, enroll_map=models).to_numpy(),
+        ]
+    return results
+
+
+def test_threads_and_worker_processes_give_the_same_bits(on_two_workers, tmp_path_factory):
+    def run():
+        return everything(tmp_path_factory.mktemp("run"))
+
+    expected = run()
+    with dskv.cluster(threads=1):
+        runs = [run()]
+    with on_two_workers() as client:
+        runs.append(run())
+        with dask.annotate(workers=list(client.nthreads())[:1]), dskv.cluster(client.scheduler.address):
+            runs.append(run())
+    for results in runs:
+        for ours, theirs in zip(results, expected, strict=True):
+            assert np.array_equal(ours, theirs, equal_nan=True)
+
+
+def test_a_worker_reports_bad_input_by_name(on_two_workers):
+    vectors = np.ones((3000, 16))
+    vectors[2345] = np.nan
+    with on_two_workers(), pytest.raises(dskv.InputError, match="'2345' holds NaN"):
+        dskv.Backend().score(vectors).to_numpy()
+
+
+def test_scores_outlive_the_cluster_that_prepared_them(on_two_workers):
+    scores = dskv.Backend().score(dskv.simulate(30, 3, 5))
+    with on_two_workers():
+        first, values = scores.evaluate(), scores.to_xarray().values
+    assert scores.evaluate() == first
+    assert np.array_equal(values, scores.to_numpy(), equal_nan=True)

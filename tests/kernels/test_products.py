@@ -1,0 +1,50 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dskv.kernels.products import dense_products, listed_products, pack
+from dskv.kernels.selection import top_moments, top_places
+
+sizes = st.integers(1, 150)
+
+
+def matrix(random, rows, depth, dtype):
+    if dtype == np.uint64:
+        return random.integers(0, 2**64, (rows, depth), np.uint64)
+    return random.standard_normal((rows, depth)).astype(dtype)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.uint64])
+@given(sizes, sizes, st.integers(1, 70), st.integers(0, 99))
+def test_a_pair_has_one_value_in_any_tile_or_list(dtype, rows, columns, depth, seed):
+    random = np.random.default_rng(seed)
+    left, right = matrix(random, rows, depth, dtype), matrix(random, columns, depth, dtype)
+    terms = (None, None) if dtype == np.uint64 else (left[:, 0].copy(), right[:, 0].copy())
+    tile = dense_products(left, pack(right), *terms)
+    if dtype == np.uint64:
+        assert np.array_equal(tile, np.bitwise_count(left[:, None] & right).sum(axis=2))
+    else:
+        expected = left.astype(float) @ right.T + terms[0][:, None] + terms[1]
+        assert np.allclose(tile, expected, rtol=0, atol=300 * np.finfo(dtype).eps)
+    places = random.integers(0, rows, 50), random.integers(0, columns, 50)
+    assert np.array_equal(listed_products(left, right, *places, *terms), tile[places])
+    assert np.array_equal(dense_products(right, pack(left), *terms[::-1]).T, tile)
+
+
+def test_rows_beyond_one_cache_group():
+    left, right = (matrix(np.random.default_rng(0), rows, 3000, np.float32) for rows in (70, 130))
+    assert np.allclose(dense_products(left, pack(right)), left.astype(float) @ right.T, atol=2e-3)
+
+
+@given(st.integers(1, 300), st.sampled_from([1e-30, 1.0, 1e30]), st.booleans(), st.data())
+def test_top_entries_match_a_sort(width, scale, tied, data):
+    random, k = np.random.default_rng(width), data.draw(st.integers(1, width))
+    scores = (random.integers(-2, 3, (4, width)) if tied else random.standard_normal((4, width))) * scale
+    scores = scores.astype(np.float32)
+    order = np.argsort(-scores, axis=1, kind="stable")[:, :k]
+    top = np.take_along_axis(scores, order, 1).astype(float)
+    assert np.array_equal(top_places(scores, k), np.sort(order))
+    assert np.allclose(
+        top_moments(scores, np.full(4, k)), [top.mean(axis=1), top.std(axis=1)], atol=1e-9 * scale
+    )

@@ -1,0 +1,134 @@
+"""Kaldi's own outputs and programs, and the model files of WeSpeaker and VBx."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+
+import dskv
+from dskv.formats.kaldi import read_plda
+from tests import oracles
+
+pytestmark = pytest.mark.realdata
+TRIALS = ("enroll.scp", "test.scp", "--enroll-map", "enroll.spk2utt", "--trials", "trials")
+LDA = ("--mean", "mean.vec", "--transform", "transform.mat")
+IN_DOMAIN = ("--mean", "mean_indomain.vec", "--transform", "transform.txt.mat")
+RECIPES = {
+    "plda": ((*LDA, "--plda", "plda"), ()),
+    "plda_indomain_mean": ((*IN_DOMAIN, "--plda", "plda.txt"), ()),
+    "plda_adapt": ((*IN_DOMAIN, "--plda", "plda_adapt"), ()),
+    "plda_nolennorm": ((*LDA, "--plda", "plda", "--plda-norm", "none"), ()),
+    "plda_simplelennorm": ((*LDA, "--plda", "plda"), ("--plda-norm", "simple")),
+    "plda_no_num_utts": ((*LDA, "--plda", "plda"), ("--counts", "one")),
+    "cosine_lda": (LDA, ()),
+    "cosine": (None, ()),
+}
+
+
+@pytest.fixture(autouse=True)
+def reference(real_data, monkeypatch):
+    monkeypatch.chdir(real_data / "kaldi-reference")
+
+
+def gap(ours, theirs):
+    first, second = (np.loadtxt(path, str) for path in (ours, theirs))
+    assert np.array_equal(first[:, :2], second[:, :2])
+    return np.abs(first[:, 2].astype(float) - second[:, 2].astype(float)).max()
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_kaldis_scores_from_kaldis_models(name, cli, tmp_path):
+    files, options = RECIPES[name]
+    if files:
+        cli("import-kaldi", *files, "-o", tmp_path / "m.zarr")
+        options = ("--model", tmp_path / "m.zarr", *options)
+    cli("score", *TRIALS, *options, "-o", tmp_path / "scores")
+    assert gap(tmp_path / "scores", f"scores_{name}") < 1e-3
+
+
+def test_training_under_kaldis_conventions(cli, tmp_path):
+    model = ("--train", "train.scp", "--utt2spk", "train.utt2spk", "--steps", "center,lda:30,length-norm")
+    cli("score", *TRIALS, *model, "--scorer", "plda", "--kaldi-conventions", "-o", tmp_path / "scores")
+    assert gap(tmp_path / "scores", "scores_plda") < 1e-2
+
+
+@pytest.mark.kaldi
+@pytest.mark.parametrize(
+    ("steps", "options", "text"),
+    [
+        ("center,lda:30,length-norm", {"kaldi_conventions": True}, False),
+        ("center,whiten,length-norm,lda:20", {}, True),
+        ("wccn", {"rank": 10}, False),
+    ],
+)
+def test_real_kaldi_scores_an_exported_model_as_dskv_does(steps, options, text, kaldi_bin, tmp_path):
+    backend = dskv.train(dskv.read_embeddings("train.scp", utt2spk="train.utt2spk"), steps, "plda", **options)
+    backend.score("enroll.scp", "test.scp", enroll_map="enroll.spk2utt", trials="trials").save(
+        tmp_path / "ours"
+    )
+    script = backend.export_kaldi(
+        *(tmp_path / name for name in ("mean.vec", "transform.mat", "plda")), text=text
+    )
+    for name in ("enroll.scp", "enroll.ark", "test.scp", "test.ark", "trials", "enroll.spk2utt"):
+        (tmp_path / name.replace("enroll.spk", "spk")).symlink_to(Path(name).resolve())
+    environment = os.environ | {"PATH": f"{kaldi_bin}:{os.environ['PATH']}"}
+    subprocess.run(["bash", "-ec", script], cwd=tmp_path, env=environment, check=True, capture_output=True)
+    assert gap(tmp_path / "ours", tmp_path / "scores") < 1e-3
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        (("--transform", "transform.mat", "--plda", "plda"), "subtract a mean"),
+        (("--mean", "mean.vec", "--plda", "plda"), "mean.vec gives 40 dimensions but plda takes 30"),
+    ],
+)
+def test_a_forgotten_file_is_refused(files, message, cli, tmp_path):
+    assert message in cli.error("import-kaldi", *files, "-o", tmp_path / "m.zarr")
+
+
+def test_vectors_of_another_dimension_are_refused(cli, tmp_path):
+    cli("import-kaldi", "--mean", "none", "--plda", "plda", "-o", tmp_path / "m.zarr")
+    assert "40 dimensions but the model takes 30" in cli.error(
+        "evaluate", *TRIALS, "--model", tmp_path / "m.zarr"
+    )
+
+
+def test_the_vbx_back_end(real_data):
+    folder = real_data / "vbx-kaldi"
+    backend = dskv.import_kaldi(transform=folder / "transform.h5", plda=folder / "plda", plda_norm="none")
+    vectors = dskv.read_embeddings(folder / "ES2005a.ark").vector.values[::400].astype(float)
+    with h5py.File(folder / "transform.h5") as file:
+        points = vectors - file["mean1"][:]
+        points = points / np.linalg.norm(points, axis=1)[:, None] @ file["lda"][:] - file["mean2"][:]
+    points /= np.linalg.norm(points, axis=1)[:, None]
+    mean, transform, psi = read_plda(folder / "plda")
+    points = (points - mean) @ transform.T
+    expected = [
+        [oracles.plda([a], b, np.zeros(128), np.diag(psi), np.eye(128)) for b in points] for a in points
+    ]
+    assert np.allclose(backend.score(vectors, vectors).to_numpy(), expected, atol=1e-3)
+
+
+def test_wespeakers_file_scores_as_its_definition_says(cli, tmp_path):
+    mean, transform, psi = read_plda("plda")
+    with h5py.File(tmp_path / "plda.h5", "w") as file:
+        file.update(mu=mean, transform=transform, psi=psi, offset=-transform @ mean)
+        file.update(normalize_length=1, subtract_train_set_mean=1)
+    assert "--mean" in cli.error("import-wespeaker", tmp_path / "plda.h5", "-o", tmp_path / "m.zarr")
+    cli("import-wespeaker", tmp_path / "plda.h5", "--mean", "test_processed.ark", "-o", tmp_path / "m.zarr")
+    vectors = dskv.read_embeddings("test_processed.ark").vector.values.astype(float)
+
+    def point(vector):
+        centred = vector - vectors.mean(axis=0)
+        moved = transform @ (centred * np.sqrt(30) / np.linalg.norm(centred) - mean)
+        return moved * np.sqrt(30) / np.linalg.norm(moved)
+
+    expected = oracles.plda(
+        [point(vectors[:3].mean(axis=0))], point(vectors[9]), np.zeros(30), np.diag(psi), np.eye(30)
+    )
+    scores = dskv.load(tmp_path / "m.zarr").score(vectors, vectors[9:10], enroll_map={"m": ["0", "1", "2"]})
+    assert scores.to_numpy().item() == pytest.approx(expected, abs=1e-3)

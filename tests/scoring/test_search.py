@@ -1,0 +1,43 @@
+import numpy as np
+import pytest
+
+import dskv
+from tests import oracles
+
+
+@pytest.mark.parametrize("one_set", [False, True])
+def test_top_k_equals_a_stable_sort(one_set):
+    random = np.random.default_rng(0)
+    models, tests = (random.integers(1, 4, (count, 3)).astype(float) for count in (1500, 1100))
+    scores = dskv.Backend().score(models, None if one_set else tests)
+    full = dskv.Backend().score(models, models if one_set else tests).to_numpy()
+    if one_set:
+        np.fill_diagonal(full, -np.inf)
+    order, found = np.argsort(-full.T, axis=1, kind="stable")[:, :70], scores.top_k(70).to_xarray()
+    assert np.array_equal(found.model.values.astype(int), order)
+    assert np.array_equal(found.score, np.take_along_axis(full.T, order, 1))
+
+
+def test_top_k_of_a_list_keeps_to_its_trials():
+    vectors = dskv.embeddings([[1, 0], [1, 1], [0, 1]], ids=list("abc"))
+    key = dskv.trials(list("abbc"), list("cccb"), [0, 1, 1, 0])
+    matches = dskv.Backend().score(vectors, trials=key).top_k(2)
+    assert matches.to_polars().select("segment", "model").rows() == [("c", "b"), ("c", "a"), ("b", "c")]
+    assert matches.rates["top_k_accuracy"] == [1, 1]
+
+
+def test_identification_rates():
+    pool = dskv.simulate(60, 4, 10, separation=4)
+    enroll, tests = pool.isel(segment=slice(0, 160, 4)), pool.isel(segment=np.flatnonzero(np.arange(240) % 4))
+    scores = oracles.cosine(enroll.vector, tests.vector).T
+    right = tests.speaker.values[:, None] == enroll.speaker.values[np.argsort(-scores)[:, :3]]
+    enrolled, rates = np.arange(180) < 120, dskv.Backend().score(enroll, tests).top_k(3).rates
+    assert rates["top_k_accuracy"] == pytest.approx(
+        [right[enrolled, :k].any(axis=1).mean() for k in (1, 2, 3)]
+    )
+    best = scores.max(axis=1)
+    assert rates["detection_eer"] == pytest.approx(oracles.eer(best, enrolled))
+    threshold = np.sort(best[~enrolled])[-7]
+    assert rates["miss_at_false_positive"]["0.1"] == pytest.approx(
+        1 - (right[:, 0] & (best > threshold))[enrolled].mean()
+    )
