@@ -98,7 +98,7 @@ def add_moments(
     settings: np.ndarray,
     moments: np.ndarray,
 ) -> None:
-    """Add the gradient of a linear model to row 0 of `moments`, and the logistic loss's Hessian to any others.
+    """Add the gradient of a linear model to row 0 of `moments`, and the logistic Hessian to any others.
 
     A pair's features are its product, and the sums of its two vectors' features (one vector a column).
     """

@@ -18,7 +18,6 @@ from dskv.kernels.losses import BINS, add_to_histograms
 from dskv.scoring.plda import Plda
 from dskv.scoring.preparing import Entries, build_matrix, transformed
 from dskv.scoring.system import System
-from dskv.scoring.transforms import Rescale
 from dskv.training.covariances import Covariances, excess
 from dskv.training.discriminative import folds
 from dskv.training.optimisers import newton
@@ -35,6 +34,9 @@ SPARSE_KURTOSIS = 10.0
 # Clusters of two or more, and the share of the vectors that are in them.
 FEWEST_CLUSTERS, LEAST_CLUSTERED = 20, 0.8
 LEAST_DCF_GAIN, LEAST_CLLR_GAIN = 0.1, 0.05
+# At the threshold of sre08, this share of false alarms costs twice as much as missing every target.
+SURE_THRESHOLD, SURE_DROP = math.log(9.9), 0.2
+FEWEST_DIMS, FEWEST_VECTORS, LEAST_SPREAD, BLIND_BETWEEN_SHARE = 16, 200, 0.5, 0.25
 logger = logging.getLogger("dskv")
 
 
@@ -47,16 +49,32 @@ def adapt_by_clustering(system: System, embeddings: Embeddings, threshold: float
         return None, f"too few distinct vectors ({len(vectors)}; it needs {2 * FEWEST_CLUSTERS})"
     pool = Embeddings(row_numbers(len(vectors)), vectors, origin=embeddings.origin)
     data = gather_statistics(pool, ())
-    refit = _Refit(Covariances.of(source), _length_norm(system, source), _is_sparse(vectors, data))
+    refit = _Refit(Covariances.of(source), _is_sparse(vectors, data))
     logger.info("clustering %s vectors", f"{len(pool):,}")
-    cuts = two_cuts(refit.widened(data), vectors)
+    cuts = two_cuts(refit.widened(data, 0.5), vectors)
+    scorer, reason = _from_clusters(source, refit, pool, cuts, threshold)
+    if scorer is not None:
+        return scorer, reason
+    # Most pairs of many speakers are non-targets, so a model that accepts many of them is far off.
+    can_tell = pool.dim >= FEWEST_DIMS and len(pool) >= max(FEWEST_VECTORS, 2 * pool.dim)
+    if can_tell and refit.speaker_spread(data) > LEAST_SPREAD:
+        before, widened = _accepted_share(source, pool), refit.widened(data, BLIND_BETWEEN_SHARE)
+        if before > SURE_DROP and before - (after := _accepted_share(widened, pool)) > SURE_DROP:
+            change = f"cut the pairs accepted from {before:.1%} to {after:.1%}"
+            return widened, f"with no clusters to trust, moving and widening the model {change}"
+    return None, reason
+
+
+def _from_clusters(
+    source: Plda, refit: "_Refit", pool: Embeddings, cuts: tuple[np.ndarray, np.ndarray], threshold: float
+) -> tuple[Plda | None, str]:
     # The union and the intersection of the cuts.
     coarse, fine = np.unique(np.maximum(*cuts), return_inverse=True)[1], np.minimum(*cuts)
     for sizes in map(np.bincount, (*cuts, coarse)):
         if (clustered := sizes[sizes > 1].sum() / len(pool)) < LEAST_CLUSTERED:
             return None, f"too many vectors seem to be their speaker's only one ({1 - clustered:.0%})"
         if (found := np.count_nonzero(sizes > 1)) < FEWEST_CLUSTERS:
-            return None, f"too few speakers (about {found}; it needs {FEWEST_CLUSTERS})"
+            return None, f"too few speakers can be told apart ({found}; it needs {FEWEST_CLUSTERS})"
 
     sizes = np.bincount(coarse)
     members = [np.flatnonzero(folds(sizes, FOLDS)[coarse] == fold) for fold in range(FOLDS)]
@@ -67,12 +85,9 @@ def adapt_by_clustering(system: System, embeddings: Embeddings, threshold: float
     tables = np.zeros((2, 3, BINS, 2))
     for fold, rows in enumerate(members):
         held = pool.take(rows)
-        consumer = _Histograms(np.column_stack([coarse[rows], fine[rows]]), 1 / sizes[coarse[rows]])
-        for table, scorer in zip(
-            tables, (source, refit.fitted(parts[:fold] + parts[fold + 1 :])), strict=True
-        ):
-            matrix = build_matrix(System(scorer=scorer), held, held, None)
-            table += run_pass(matrix, consumer, "score held-out clusters", triangle=True)
+        labels, weights = np.column_stack([coarse[rows], fine[rows]]), 1 / sizes[coarse[rows]]
+        scorers = source, refit.fitted(parts[:fold] + parts[fold + 1 :])
+        tables += [_Histograms(labels, weights).of(scorer, held) for scorer in scorers]
 
     old, new = tables
     scale, offset = _calibration(_binned(new[1] + new[2]), _binned(new[0]), threshold)
@@ -90,18 +105,18 @@ def adapt_by_clustering(system: System, embeddings: Embeddings, threshold: float
     return replace(refit.fitted(parts), scale=scale, offset=offset), gain
 
 
+def _accepted_share(scorer: Plda, pool: Embeddings) -> float:
+    labels = np.arange(len(pool)).repeat(2).reshape(-1, 2)
+    scores, shares = _binned(_Histograms(labels, np.ones(len(pool))).of(scorer, pool)[0])
+    return float(shares @ (scores >= SURE_THRESHOLD))
+
+
 def _distinct(vectors: np.ndarray) -> np.ndarray:
     """Copies would pass for speakers who never vary. Sorting also makes the input's order irrelevant."""
     rows = np.ascontiguousarray(vectors).view(f"V{vectors.shape[1] * vectors.itemsize}").ravel()
     rows.sort()
     is_new = np.r_[True, rows[1:] != rows[:-1]]
     return (rows if is_new.all() else rows[is_new]).view(vectors.dtype).reshape(-1, vectors.shape[1])
-
-
-def _length_norm(system: System, source: Plda) -> str:
-    """Without any length norm, a calibration holds only for vectors as long as those it was fitted on."""
-    has_one = source.length_norm != "none" or any(isinstance(step, Rescale) for step in system.chain)
-    return source.length_norm if has_one else "kaldi"
 
 
 def _is_sparse(vectors: np.ndarray, data: Statistics) -> np.ndarray:
@@ -114,18 +129,35 @@ def _is_sparse(vectors: np.ndarray, data: Statistics) -> np.ndarray:
 
 @dataclass(frozen=True)
 class _Refit:
-    """Models for the new domain, with the old one as their prior."""
+    """Models for the new domain, with the old one as their prior.
+
+    They have Kaldi's length norm, or a calibration would hold only for vectors as long as these.
+    """
 
     source: Covariances
-    length_norm: str
     is_sparse: np.ndarray
 
-    def widened(self, data: Statistics) -> Plda:
-        """Share equally between B and W the variance beyond what sampling noise explains."""
+    def widened(self, data: Statistics, between_share: float) -> Plda:
+        """Move the mean, and share between B and W the variance beyond what sampling noise explains."""
         between, within = self.source.between, self._with_ridge(self.source.within)
         noise_edge = (1 + math.sqrt(len(data.mean) / data.count)) ** 2
-        half = excess(data.covariance(), between + within, noise_edge) / 2
-        return self._smoothed(data.mean, between + half, within + half, FIRST_SMOOTHING)
+        extra = excess(data.covariance(), between + within, noise_edge)
+        between, within = between + between_share * extra, within + (1 - between_share) * extra
+        return self._smoothed(data.mean, between, within, FIRST_SMOOTHING)
+
+    def speaker_spread(self, data: Statistics) -> float:
+        """The share of the model's B that the data shows in a typical direction where speakers differ.
+
+        A few speakers spread along a few directions only, which leaves the median at zero. The directions
+        where speakers differ least give the scale.
+        """
+        transform, psi, _ = diagonalise(self._with_ridge(self.source.within), self.source.between)
+        ratios = []
+        for rows in np.array_split(np.arange(len(psi)), 2):
+            seen = np.linalg.eigvalsh(transform[rows] @ data.covariance() @ transform[rows].T)
+            ratios.append((np.median(seen), 1 + np.median(psi[rows])))
+        seen, expected = np.divide(ratios[0], np.maximum(ratios[1], np.finfo(np.float32).tiny))
+        return float((seen - 1) / max(expected - 1, 0.1))
 
     def fitted(self, parts: list[Statistics]) -> Plda:
         """Moment estimates from the statistics of disjoint sets of clusters."""
@@ -153,7 +185,7 @@ class _Refit:
         """Move B towards a multiple of W, because few speakers span few directions."""
         transform, psi, _ = diagonalise(within, between)
         psi = np.maximum((1 - share) * psi + share * psi.mean(), np.finfo(np.float32).eps)
-        return Plda(mean, transform, psi, self.length_norm)
+        return Plda(mean, transform, psi, "kaldi")
 
 
 @dataclass(frozen=True)
@@ -166,6 +198,10 @@ class _Histograms:
     labels: np.ndarray
     weights: np.ndarray
     merge = staticmethod(added)
+
+    def of(self, scorer: Plda, vectors: Embeddings) -> np.ndarray:
+        matrix = build_matrix(System(scorer=scorer), vectors, vectors, None)
+        return run_pass(matrix, self, "score pairs", triangle=True)
 
     def map(self, tiles: Iterator[Tile]) -> np.ndarray:
         table = np.zeros((3, BINS, 2))

@@ -32,8 +32,8 @@ def newton(
     parameters, (value, gradient, hessian) = start, objective(start)
     for _ in range(steps):
         step = -np.linalg.lstsq(hessian, gradient, rcond=1e-14)[0]
-        if abs(step @ gradient) <= 10 * TOLERANCE * value:
-            break
+        if abs(step @ gradient) <= 100 * TOLERANCE * value:
+            return parameters + step, hessian  # Too small a step to need checking.
         for _ in range(HALVINGS):
             if (tried := objective(parameters + step))[0] < value:
                 break

@@ -20,6 +20,7 @@ from dskv.engine.tiles import Matrix, Side, Tile, block_spans
 from dskv.engine.vectors import row_calls
 from dskv.errors import InputError
 from dskv.kernels.losses import add_cosine_term, pair_losses
+from dskv.kernels.products import dense_products, pack
 from dskv.scoring.discriminative import DiscriminativePlda, Quadratic
 from dskv.scoring.plda import Plda
 from dskv.scoring.prepared import PairKernel, Prepared
@@ -65,7 +66,7 @@ class Loss:
         settings = self.settings()
         loss = pair_losses(scores, signs, settings, self.hinge, slopes)
         if self.cosine_weight:
-            cosines = tile.row_block.extras["unit"] @ tile.column_block.extras["unit"].T
+            cosines = dense_products(tile.row_block.extras["unit"], pack(tile.column_block.extras["unit"]))
             loss += add_cosine_term(scores, signs, cosines, settings[3:], slopes)
         return loss, slopes
 

@@ -43,6 +43,8 @@ def self_train(
     count, total = len(embeddings), math.comb(len(embeddings), 2)
     if not total:
         return None, "there are no pairs", {}
+    if cosine_weight > total / 10:
+        logger.warning("--cosine-weight is near the number of pairs (%d), where the method does harm", total)
     pairs = Pairs(space, embeddings, None)
     model = Four(pairs, space.four_terms()) if params == "four" else Full(pairs)
     parameters = start = np.ones(4) if params == "four" else space.start.flat()
@@ -57,7 +59,7 @@ def self_train(
         logger.info("round %d: %s of %s pairs match", done + 1, f"{matches[-1]:,}", f"{total:,}")
         if (fault := _fault(matches, count, total)) is None:
             parameters, done = trained, done + 1
-    outcome = f"{done} rounds took the matching pairs from {matches[0]:,} to {matches[done]:,}"
+    outcome = f"the matching pairs went from {matches[0]:,} to {matches[done]:,} by round {done}"
     if fault is not None:
         when = f"in round {len(matches) - 1}" if len(matches) > 1 else "at the start"
         outcome = f"{outcome}; " * bool(done) + f"{fault} {when} ({matches[-1]:,} of {total:,} pairs match)"

@@ -1,0 +1,57 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import dskv
+
+
+@pytest.mark.parametrize("count", [1, 4])
+def test_it_gains_on_a_shift_without_labels(plda, domain, costs, count):
+    adapted = dskv.adapt(plda, domain(60, 8)["vector"].values)
+    assert adapted.history["adapted"]
+    assert np.less(costs(adapted, count=count), np.multiply(0.6, costs(plda, count=count))).all()
+
+
+@pytest.mark.parametrize("shift", [0, 1.5])
+@pytest.mark.parametrize(("speakers", "each"), [(60, 8), (500, 1), (250, 2), (1, 400), (3, 100), (5, 4)])
+def test_it_does_no_harm(plda, domain, costs, speakers, each, shift):
+    adapted = dskv.adapt(plda, domain(speakers, each, shift=shift))
+    for count in (1, 4):
+        assert np.subtract(costs(adapted, shift, count), costs(plda, shift, count)).max() <= 0.02
+    assert adapted.history["adapted"] == (adapted.system.scorer is not plda.system.scorer)
+
+
+def test_a_gross_shift_needs_no_clusters(plda, domain, costs):
+    adapted = dskv.adapt(plda, domain(500, 1, shift=3))
+    assert "no clusters" in adapted.history["adaptation"]
+    assert costs(adapted, 3)[0] < 1 < 2 < costs(plda, 3)[0]
+
+
+def test_order_copies_and_workers_change_nothing(plda, domain, on_two_workers):
+    vectors = domain(60, 8)["vector"].values
+    expected = dskv.adapt(plda, vectors).system.scorer
+    with on_two_workers():
+        found = dskv.adapt(plda, np.vstack([vectors[::-1], vectors[:100]])).system.scorer
+    assert np.array_equal(found.transform, expected.transform) and found.offset == expected.offset
+
+
+def test_the_units_of_each_dimension_change_nothing(domain):
+    def scores(units):
+        old, new = domain(200, 6, 0, 0), domain(60, 8)["vector"].values * units
+        start = dskv.train(old.assign(vector=old["vector"] * units), scorer="plda")
+        return dskv.adapt(start, new).score(new, new).to_numpy()
+
+    np.testing.assert_allclose(scores(np.logspace(-2, 2, 24)), scores(np.ones(24)), atol=0.02)
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_the_scale_and_offset_apply_at_any_count_and_are_saved(plda, domain, tmp_path, count):
+    data, scorer = domain(5, 4), replace(plda.system.scorer, scale=0.5, offset=-2.0)
+    dskv.Backend(replace(plda.system, scorer=scorer)).save(tmp_path / "scaled.zarr")
+    models = {"m": list(data["segment"].values[:count])} if count > 1 else None
+    scaled, plain = (
+        each.score(data, data, enroll_map=models).to_numpy()
+        for each in (dskv.load(tmp_path / "scaled.zarr"), plda)
+    )
+    np.testing.assert_allclose(scaled, 0.5 * plain - 2, atol=1e-4)
