@@ -75,6 +75,9 @@ class Fusion:
             )
         if sorted(part.name for part in parts) == sorted(model.systems):
             parts.sort(key=lambda part: model.systems.index(part.name))
+        elif len(parts) > 1:
+            pairs = (f"{part.name} as {name}" for part, name in zip(parts, model.systems, strict=True))
+            logger.info("weighing %s", ", ".join(pairs))
         return Scores(Fused(model, parts, _quality(model, parts, metadata, embeddings, enroll_map)))
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
@@ -104,6 +107,7 @@ def fuse(
     key: Any = None,
     *,
     weights: Sequence[float] | None = None,
+    utt2spk: Paths = None,
     cost: str | Cost | None = None,
     p_target: float | Sequence[float] | None = None,
     quality: str | Sequence[str] = (),
@@ -116,9 +120,11 @@ def fuse(
     """Train weights by logistic regression at the cost's effective prior, or fix them with `weights`.
 
     `systems` is a list, or a mapping from names, of `Scores` or score files. Without a `key`, the labels
-    are the scores' own. `quality` names measures: `duration`, `norm`, `cohort-mean` (the mean of the `top`
-    cosines with a `cohort`), a column of `metadata`, or `log:COLUMN`. A back end's scores bring their
-    vectors; others need `embeddings` (one set, or enrolment and test) and any `enroll_map`.
+    are the scores' own, or come from `utt2spk`.
+
+    `quality` names measures: `duration`, `norm`, `cohort-mean` (the mean of the `top` cosines with a
+    `cohort`), a column of `metadata`, or `log:COLUMN`. A back end's scores bring their vectors; others need
+    `embeddings` (one set, or enrolment and test) and any `enroll_map`.
 
     >>> import dskv
     >>> streams = [dskv.Backend().score(dskv.simulate(40, 5, 20, stream=each)) for each in (0, 1)]
@@ -130,7 +136,7 @@ def fuse(
     names = tuple(part.name for part in parts)
     measures = tuple(dict.fromkeys(quality.split(",") if isinstance(quality, str) else quality))
     if weights is not None:
-        if measures or any(each is not None for each in (key, cost, p_target, cohort)):
+        if measures or any(each is not None for each in (key, utt2spk, cost, p_target, cohort)):
             raise InputError("--weights are fixed, so they take no key, cost or quality measure")
         return Fusion(LinearFusion(names, np.array(_checked_weights(weights, len(parts)))))
     thresholds = choose_cost(cost, p_target).bayes_thresholds
@@ -139,6 +145,10 @@ def fuse(
     model = LinearFusion(names, untrained, 0.0, prior, measures, _cohort_system(measures, cohort, top))
     fused = Fused(model, parts, _quality(model, parts, metadata, embeddings, enroll_map))
     trials = fused.trials
+    if utt2spk:
+        from dskv.api.studies import Study
+
+        trials = Study.of({"": Scores(parts[0].source, trials)}, None, utt2spk, None).systems[""].trials
     if isinstance(trials, TrialList) and trials.is_target is None:
         trials = replace(trials, is_target=Scores(parts[0].source, trials).labels())
     fit = fit_logistic(fused, trials, prior)
@@ -174,11 +184,7 @@ def switch(
             logger.warning("%s is neither normalised nor calibrated, yet shares its threshold", part.name)
     if standardise is None and not choices.standardised and len(choices.models) in choices.counts().values():
         logger.warning("every model took one system; if the systems differ in scale, pass --standardise")
-    source = Switched(parts, choices)
-    trials = source.trials
-    if isinstance(trials, TrialList) and trials.is_target is None:
-        source.trials = Scores(parts[0].source, trials).labelled_trials()
-    return SwitchedScores(source)
+    return SwitchedScores(Switched(parts, choices))
 
 
 def concatenate(

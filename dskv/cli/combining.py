@@ -19,6 +19,7 @@ from dskv.formats.writers import check_format
 from dskv.metrics.costs import choose_cost
 
 PER_SYSTEM = ("enroll", "test", "model", "train", "cohort")
+QUALITY_SOURCES = ("metadata", "embeddings", "enroll_map")
 COST_OPTIONS = ("cost", "p_target", "c_miss", "c_fa")
 logger = logging.getLogger("dskv")
 
@@ -38,6 +39,7 @@ def fuse(arguments: Namespace) -> None:
         systems,
         arguments.key and as_trials(arguments.key, arguments.key_format, arguments.key_columns),
         weights=arguments.weights,
+        utt2spk=arguments.utt2spk,
         cost=choose_cost(*costs) if any(each is not None for each in costs) else None,
         quality=arguments.quality or (),
         cohort=arguments.cohort,
@@ -55,7 +57,7 @@ def fuse(arguments: Namespace) -> None:
 
 
 def _concatenate(arguments: Namespace) -> None:
-    for name in ("scores", "key", "quality", "metadata", "embeddings", "enroll_map", "cohort", *COST_OPTIONS):
+    for name in ("scores", "key", "utt2spk", "quality", "cohort", "top", *QUALITY_SOURCES, *COST_OPTIONS):
         if getattr(arguments, name) is not None:
             raise InputError(f"--{name.replace('_', '-')} is for fusing scores, not --vectors")
     if arguments.output is None:
@@ -128,7 +130,7 @@ def _systems(arguments: Namespace) -> dict[str, Scores]:
 
 
 def _quality_sources(arguments: Namespace) -> dict[str, Any]:
-    return {name: getattr(arguments, name) for name in ("metadata", "embeddings", "enroll_map")}
+    return {name: getattr(arguments, name) for name in QUALITY_SOURCES}
 
 
 def _save(scores: Scores, path: str, format: str | None, overwrite: bool) -> None:

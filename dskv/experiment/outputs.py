@@ -76,27 +76,27 @@ class Outputs:
         self._wanted.add(name)
         return name in self._entries and self._entries[name][0] == key
 
-    def keep(self, name: str, key: str, write: Callable[[Path], Any]) -> Path:
+    def keep(self, name: str, key: str, write: Callable[[Path], Any], level: int = logging.INFO) -> Path:
         """The path of a result. `write` makes it, replacing any old one, unless it has this key already."""
         path = self.folder / name
         if not self.is_current(name, key):
             self.require_free(name)
             path.parent.mkdir(exist_ok=True)
-            with self.doing(f"wrote {name}"):
+            with self.doing(f"wrote {name}", level):
                 write(path)
             self._entries[name] = [key, self._state(path)]
             self._write_manifest()
         return path
 
     def keep_text(self, name: str, text: str) -> Path:
-        return self.keep(name, fingerprint(text), lambda path: _write_text(path, text))
+        return self.keep(name, fingerprint(text), lambda path: _write_text(path, text), logging.DEBUG)
 
     @contextmanager
-    def doing(self, work: str) -> Iterator[None]:
+    def doing(self, work: str, level: int = logging.INFO) -> Iterator[None]:
         start = time.perf_counter()
         yield
         self.done.append(work)
-        logger.info("%s (%.1f s)", work, time.perf_counter() - start)
+        logger.log(level, "%s (%.1f s)", work, time.perf_counter() - start)
 
     def remove_stale(self) -> None:
         """An earlier run's results that the file no longer asks for would pass for current ones."""

@@ -14,8 +14,9 @@ from pydantic import ValidationError
 from dskv.data.output import PathLike
 from dskv.errors import InputError
 from dskv.experiment import schema
+from dskv.experiment.fields import STREAM, Section
 from dskv.experiment.outputs import file_name
-from dskv.experiment.schema import STREAM, Experiment, Section, inputs_of
+from dskv.experiment.schema import Experiment, inputs_of
 from dskv.formats.files import open_input
 from dskv.metrics.intervals import Bootstrap
 
@@ -79,9 +80,11 @@ def naming(where: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        if isinstance(error, _Placed) and where.startswith("["):
+        is_table = where.startswith("[")
+        if is_table and isinstance(error, _Placed):
             raise
-        raise _Placed(f"{where} " + re.sub(r"(?<!\S)--([a-z2-]+)", key, str(error))) from None
+        kind = _Placed if is_table else InputError
+        raise kind(f"{where} " + re.sub(r"(?<!\S)--([a-z2-]+)", key, str(error))) from None
 
 
 def _with_likes(section: str, entries: dict[str, Any]) -> dict[str, Any]:

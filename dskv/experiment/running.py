@@ -2,7 +2,7 @@
 
 import functools
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -101,6 +101,9 @@ class _Run:
     def _file(self, stem: str, on: str, ending: str) -> str:
         return f"{stem}-{file_name(on)}{ending}" if len(self.experiment.evaluated) > 1 else stem + ending
 
+    def _title(self, on: str) -> str:
+        return f"{self.title}: {on}" if len(self.experiment.evaluated) > 1 else self.title
+
     def _key(self, name: str, on: str) -> str:
         report = self.experiment.report
         labels = [[*map(file_hash, paths)] for paths in (report.utt2spk, report.metadata)]
@@ -152,7 +155,7 @@ class _Run:
     def _keep_report(self, measured: dict[str, Any], keys: dict[str, str], on: str) -> Path:
         shown = {name: measured[name] for name in self.experiment.report.systems or measured}
         comparison = self._comparison(shown)
-        title = f"{self.title}: {on}" if len(self.experiment.evaluated) > 1 else self.title
+        title = self._title(on)
 
         def write(path: Path) -> None:
             from dskv.reports.page import Report
@@ -170,11 +173,8 @@ class _Run:
                 tables.append(laid_out(layout, results))
             for ending, method in TABLE_FORMATS.items():
                 self.outputs.keep_text(f"tables/table-{number + 1}{ending}", getattr(tables[-1], method)())
-        if tables:
-            return tables
-        overall = {on: comparison.system_table() for on, comparison in comparisons.items()}
-        return [
-            Table(f"{self.title}: {on}", each.columns, each.rows, each.notes) for on, each in overall.items()
+        return tables or [
+            replace(each.system_table(), title=self._title(on)) for on, each in comparisons.items()
         ]
 
 

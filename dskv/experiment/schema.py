@@ -1,20 +1,19 @@
 """What an experiment file may hold. Keys have the names of the Python functions' options."""
 
-from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+# ruff: noqa: RUF012 (pydantic copies its defaults)
+
+from typing import Annotated, Any, Literal
 
 from pydantic import (
-    AfterValidator,
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     Discriminator,
     Field,
     Tag,
-    ValidationInfo,
     model_validator,
 )
 
+from dskv.errors import require_choice
+from dskv.experiment.fields import Count, File, FileForEach, Location, Section, Seed, Several, one_of
 from dskv.metrics.costs import Cost, choose_cost
 from dskv.metrics.intervals import DRAWS, LEVEL
 from dskv.scoring.normalisation import METHODS
@@ -23,53 +22,7 @@ from dskv.scoring.system import ENROLL_RULES
 from dskv.training.fitting import SCORER_OPTIONS
 from dskv.training.steps import parse_steps
 
-STREAM = "{stream}"
 MAX_SIMULATED_VALUES = 1 << 32
-T = TypeVar("T")
-
-
-def _beside_the_file(path: str, info: ValidationInfo) -> str:
-    return path if "://" in path else str(Path(info.context or "") / Path(path).expanduser())
-
-
-def _existing(path: str) -> str:
-    if "://" not in path and STREAM not in path and not Path(path).exists():
-        raise ValueError(f"{path} does not exist; paths are relative to the experiment file")
-    return path
-
-
-def _one_of(choices: Any) -> Any:
-    return Literal[tuple(choices)]
-
-
-def _keyed(value: Any) -> Any:
-    return value if isinstance(value, dict) else {"": value}
-
-
-Location = Annotated[str, Field(min_length=1), AfterValidator(_beside_the_file)]
-File = Annotated[Location, AfterValidator(_existing)]
-# One path for all, kept under the name "", or a table with one for each stream or set of trials.
-FileForEach = Annotated[dict[str, File], BeforeValidator(_keyed)]
-Several = Annotated[list[T], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]
-Count = Annotated[int, Field(ge=1)]
-Seed = Annotated[int, Field(ge=0)]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False, defer_build=True)
-
-    def given(self, *left_out: str) -> dict[str, Any]:
-        """The keys that the file sets, so that each function keeps its own defaults."""
-        return {name: value for name, value in self if name in self.model_fields_set and name not in left_out}
-
-    def require_one(self, *names: str) -> None:
-        if len(self.model_fields_set.intersection(names)) != 1:
-            raise ValueError(f"give exactly one of {', '.join(names)}")
-
-    def require_with(self, needed: str, *names: str) -> None:
-        for name in (name for name in names if name in self.model_fields_set):
-            if needed not in self.model_fields_set:
-                raise ValueError(f"{name} goes with {needed}")
 
 
 class Simulation(Section):
@@ -131,7 +84,6 @@ class Extractor(Section):
     @model_validator(mode="after")
     def _check(self) -> "Extractor":
         from dskv.api.speech import SETTING_NAMES
-        from dskv.errors import require_choice
 
         self.require_one("model", "train")
         self.require_with("train", *self.given("model"))
@@ -181,10 +133,10 @@ NamedCost = Annotated[
 class Scoring(Section):
     """The settings of any back end that need no training."""
 
-    enroll_rule: _one_of(ENROLL_RULES) | None = None  # type: ignore[valid-type]
+    enroll_rule: one_of(ENROLL_RULES) | None = None  # type: ignore[valid-type]
     ignore_counts: bool | None = None
     plda_norm: str | None = None
-    norm: _one_of(METHODS) | None = None  # type: ignore[valid-type]
+    norm: one_of(METHODS) | None = None  # type: ignore[valid-type]
     cohort: str | None = None
     top: Count | None = None
     cohort_means: bool = False
@@ -203,7 +155,7 @@ class Trained(Scoring):
     train: str | None = None
     model: File | None = None
     steps: Several[str] | None = None
-    scorer: _one_of(SCORER_OPTIONS) = "cosine"  # type: ignore[valid-type]
+    scorer: one_of(SCORER_OPTIONS) = "cosine"  # type: ignore[valid-type]
     neighbors: Count | None = None
     measure: Literal["cosine", "euclidean"] | None = None
     rank: Count | None = None
@@ -249,7 +201,6 @@ class Adapted(Scoring):
 
     @model_validator(mode="after")
     def _check(self) -> "Adapted":
-        from dskv.errors import require_choice
         from dskv.training.adapting import METHODS as ADAPTATIONS
 
         require_choice(self.method, ADAPTATIONS, "adaptation method")
@@ -280,7 +231,7 @@ class Fused(Section):
 
 class Switched(Section):
     switch: Annotated[list[str], Field(min_length=2)]
-    choose_by: _one_of(MEASURES) = "euclidean"  # type: ignore[valid-type]
+    choose_by: one_of(MEASURES) = "euclidean"  # type: ignore[valid-type]
     neighbors: Count | None = None
     standardise: bool | None = None
 
@@ -313,7 +264,7 @@ System = Annotated[
 def inputs_of(system: Section) -> list[str]:
     """The systems that this one is made from."""
     keys = ("train_dt", "adapt", "calibrate", "fuse", "switch")
-    found = next((value for key in keys if (value := getattr(system, key, None)) is not None), [])
+    found: Any = next((value for key in keys if (value := getattr(system, key, None)) is not None), [])
     return [found] if isinstance(found, str) else found
 
 

@@ -13,7 +13,8 @@ ALL = "all"
 def laid_out(layout: schema.Table, results: dict[str, dict[str, Result]]) -> Table:
     """`results` are by set of trials and by system. The best of each column is bold."""
     sets, rows = layout.trials or list(results), [[name] for name in layout.systems]
-    columns, notes, cells = ["System"], {}, []
+    columns, cells = ["System"], []
+    notes: dict[str, None] = {}
     for on in sets:
         parts = [{ALL: results[on][name].whole, **results[on][name].parts()} for name in layout.systems]
         for condition in layout.conditions:

@@ -89,6 +89,9 @@ def _common_list(first: Part, parts: Sequence[Part]) -> TrialList:
         elif labels is not None and (differs := labels != trials.is_target).any():
             trial = trials.describe(int(differs.argmax()))
             raise InputError(f"{first.name} and {part.name} give {trial} different labels: pass one key")
+    for known in (part.source.trials for part in parts):
+        if trials.is_target is None and isinstance(known, TrialGrid) and known.is_fully_labelled():
+            return known.label(trials)
     return trials
 
 

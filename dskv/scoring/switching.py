@@ -82,13 +82,11 @@ def choose(parts: Sequence[Part], measure: str, neighbors: int | None, standardi
     require_choice(measure, MEASURES, "switching measure")
     if neighbors is not None and measure != "snns":
         raise InputError(f"--choice-neighbors goes with --choose-by snns, not {measure}")
-    models, sums, dims = parts[0].source.trials.models, [], set()
+    comparisons = [_required_comparison(part) for part in parts]
+    models, sums, dims = comparisons[0].models.ids, [], set()
     if len(models) < 2:
         raise InputError("switching compares each model with the others, so it needs at least two")
-    for part in parts:
-        comparison = comparison_behind(part.source)
-        if comparison is None:
-            raise InputError(f"{part.name}: switching needs the models' vectors, so give a back end's scores")
+    for part, comparison in zip(parts, comparisons, strict=True):
         own = comparison.models.ids
         resolve(own, models, part.name, "model", parts[0].name)
         order = resolve(models, own, parts[0].name, "model", part.name)
@@ -98,6 +96,12 @@ def choose(parts: Sequence[Part], measure: str, neighbors: int | None, standardi
         dims.add([comparison.tests.dim, *widths][-1])
     standardised = len(dims) > 1 if standardise is None else standardise
     return Choices(models, [part.name for part in parts], measure, np.array(sums), standardised)
+
+
+def _required_comparison(part: Part) -> Comparison:
+    if (comparison := comparison_behind(part.source)) is None:
+        raise InputError(f"{part.name}: switching needs the models' vectors, so give a back end's scores")
+    return comparison
 
 
 def _choosing_system(system: System, measure: str, neighbors: int | None, name: str) -> System:

@@ -74,6 +74,7 @@ def _training(parser: ArgumentParser) -> None:
     parser.add_argument("--scores", metavar="PATH", help="also write the inputs' new scores")
     options.written(parser, "scores")
     parser.add_argument("--key", metavar="FILE", help="the labels, if the scores have none")
+    parser.add_argument("--utt2spk", action="append", metavar="FILE", help="or the speakers; repeatable")
     options.as_json(parser)
     options.costs(parser)
     options.layout(parser, "the scores")

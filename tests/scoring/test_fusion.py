@@ -248,3 +248,14 @@ def test_three_cosine_systems_fuse_well_on_speechocean(real_data):
     result = dskv.fuse(train).apply(test).evaluate()
     assert result.eer < 0.055
     assert result.cllr - result.min_cllr < 0.03
+
+
+def test_speaker_labels_can_stand_for_the_key(tmp_path, cli):
+    data = streams()[0]
+    ids, expected = data["segment"].values, numbers(dskv.calibrate(dskv.Backend().score(data)))
+    (tmp_path / "utt2spk").write_text("".join(f"{each} {each[:-2]}\n" for each in ids))
+    for name in ("scores.zarr", "scores.txt"):
+        dskv.Backend().score(data.drop_vars("speaker")).save(tmp_path / name)
+        options = "--utt2spk", tmp_path / "utt2spk", "-o", tmp_path / "model.zarr", "--overwrite"
+        facts = cli.json("calibrate", tmp_path / name, *options)
+        assert [*facts["weights"], facts["offset"]] == pytest.approx(expected, rel=1e-5)

@@ -1,0 +1,53 @@
+"""The kinds of value in an experiment file, and the base of its tables."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo
+
+STREAM = "{stream}"
+T = TypeVar("T")
+
+
+def _beside_the_file(path: str, info: ValidationInfo) -> str:
+    return path if "://" in path else str(Path(info.context or "") / Path(path).expanduser())
+
+
+def _existing(path: str) -> str:
+    if "://" not in path and STREAM not in path and not Path(path).exists():
+        raise ValueError(f"{path} does not exist; paths are relative to the experiment file")
+    return path
+
+
+def one_of(choices: Any) -> Any:
+    return Literal[tuple(choices)]
+
+
+def _keyed(value: Any) -> Any:
+    return value if isinstance(value, dict) else {"": value}
+
+
+Location = Annotated[str, Field(min_length=1), AfterValidator(_beside_the_file)]
+File = Annotated[Location, AfterValidator(_existing)]
+# One path for all, kept under the name "", or a table with one for each stream or set of trials.
+FileForEach = Annotated[dict[str, File], BeforeValidator(_keyed)]
+Several = Annotated[list[T], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]
+Count = Annotated[int, Field(ge=1)]
+Seed = Annotated[int, Field(ge=0)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False, defer_build=True)
+
+    def given(self, *left_out: str) -> dict[str, Any]:
+        """The keys that the file sets, so that each function keeps its own defaults."""
+        return {name: value for name, value in self if name in self.model_fields_set and name not in left_out}
+
+    def require_one(self, *names: str) -> None:
+        if len(self.model_fields_set.intersection(names)) != 1:
+            raise ValueError(f"give exactly one of {', '.join(names)}")
+
+    def require_with(self, needed: str, *names: str) -> None:
+        for name in (name for name in names if name in self.model_fields_set):
+            if needed not in self.model_fields_set:
+                raise ValueError(f"{name} goes with {needed}")
