@@ -19,7 +19,7 @@ BINS, BIN_SCALE = 8192, np.float32(30)
 
 
 @kernel(reorder=True)
-def _decay(margin: float) -> float:
+def _decay(margin: np.float32) -> np.float32:
     """exp(-|margin|)."""
     size = abs(margin) if abs(margin) < LARGEST_MARGIN else LARGEST_MARGIN
     halvings = np.int32(size * (ONE / LOG_2) + HALF)
@@ -30,7 +30,7 @@ def _decay(margin: float) -> float:
 
 
 @kernel(reorder=True)
-def _log1p(value: float) -> float:
+def _log1p(value: np.float32) -> np.float32:
     """For values from 0 to 1."""
     ratio, total = value / (TWO + value), ZERO
     for coefficient in ATANH_SERIES:

@@ -1,7 +1,7 @@
 """Discriminatively trained PLDA: any symmetric quadratic function of a pair of vectors."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
@@ -131,4 +131,4 @@ class _SignedKernel(PairKernel):
     def _signed(self, rows: Prepared) -> Prepared:
         vectors = rows.vectors.copy()
         vectors[:, : self.negative] *= -1
-        return replace(rows, vectors=vectors, _panels=None)
+        return Prepared(vectors, rows.terms)

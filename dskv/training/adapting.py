@@ -97,7 +97,7 @@ def interpolate_systems(first: System, second: System, weight: float) -> System:
 def _default(system: System, data: Embeddings, cost: Cost = DEFAULT_COST) -> Outcome:
     _generative(system, "the default adaptation")
     scorer, outcome = adapt_by_clustering(system, data, _threshold(cost))
-    return scorer and replace(system, scorer=scorer), outcome, {}
+    return None if scorer is None else replace(system, scorer=scorer), outcome, {}
 
 
 def _paper(

@@ -4,7 +4,7 @@ Where pairs have no speakers, `teacher` holds the parameters whose scores label 
 """
 
 from collections.abc import Iterator
-from dataclasses import astuple, dataclass, replace
+from dataclasses import astuple, dataclass
 
 import numpy as np
 
@@ -205,7 +205,7 @@ def _own_terms(block: Prepared, held: tuple[np.ndarray, list[np.ndarray]]) -> np
 
 
 def _times(block: Prepared, matrix: np.ndarray) -> Prepared:
-    return replace(block, vectors=block.vectors @ matrix, _panels=None)
+    return Prepared(block.vectors @ matrix, None, block.extras)
 
 
 @dataclass(frozen=True)
