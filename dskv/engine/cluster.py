@@ -1,65 +1,112 @@
-"""Starting or joining a `distributed` cluster."""
+"""Choosing where work runs: on threads, or on a `distributed` cluster that is started or joined."""
 
-import logging
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+import atexit
+import importlib
+import os
+from contextlib import ExitStack
+from dataclasses import dataclass, field
 from typing import Any
 
 from dskv.data.output import PathLike
+from dskv.engine.launchers import joining
+from dskv.engine.settings import setting
 from dskv.errors import InputError
 
-LOOPBACK = "127.0.0.1"
-logger = logging.getLogger("dskv")
+__all__ = ["cluster"]
 
 
-@contextmanager
 def cluster(
-    where: str | None = None,
+    where: PathLike | None = None,
     *,
     workers: int | None = None,
     threads: int | None = None,
     work_dir: PathLike | None = None,
     progress: bool | None = None,
-) -> Iterator[Any]:
-    """Choose where the work inside the block runs, and yield the `distributed.Client`, if any.
+) -> "Cluster":
+    """Choose where the work inside a `with` block runs. The block gets the `distributed.Client`, if any.
 
     `where` is None for Dask's threads (or a client that is already active), `"local"` for worker
-    processes on this machine, or a scheduler's address. `work_dir` is where workers find inputs that only
-    this process has, and where neighbour sets are kept for later runs.
-    """
-    import dask.config
+    processes on this machine, a scheduler's address, or a cluster file. `work_dir` is where workers find
+    inputs that only this process has, and where neighbour sets are kept for later runs.
 
+    To span the cells of a notebook, call `start()` and `close()` in place of `with`.
+    """
     for name, count in (("workers", workers), ("threads", threads)):
         if count is not None and count < 1:
             raise InputError(f"--{name} must be at least 1, not {count}")
-    if workers is not None and where != "local":
-        raise InputError("--workers goes with --cluster local; --threads limits the default threads")
-    chosen = {"threads": threads, "work_dir": work_dir, "progress": progress}
-    with ExitStack() as stack:
-        stack.enter_context(dask.config.set({f"dskv.{k}": v for k, v in chosen.items() if v is not None}))
-        yield None if where is None else _connect(where, workers, threads, stack)
+    return Cluster(None if where is None else os.fspath(where), workers, threads, work_dir, progress)
 
 
-def _connect(where: str, workers: int | None, threads: int | None, stack: ExitStack) -> Any:
-    from dask.system import CPU_COUNT
-    from distributed import Client, LocalCluster
+@dataclass
+class Cluster:
+    where: str | None
+    workers: int | None
+    threads: int | None
+    work_dir: PathLike | None
+    progress: bool | None
+    _stack: ExitStack = field(default_factory=ExitStack, init=False, repr=False)
 
-    if where == "local":
-        local = LocalCluster(
-            n_workers=workers or max(1, CPU_COUNT // (threads or 1)),
-            threads_per_worker=threads or 1,
-            host=LOOPBACK,
-            dashboard_address=f"{LOOPBACK}:0",
-            worker_dashboard_address=f"{LOOPBACK}:0",
-            silence_logs=logging.CRITICAL,
-            memory_limit=0,
-        )
-        client = stack.enter_context(Client(stack.enter_context(local)))
-        logger.info("dashboard: %s", client.dashboard_link)
+    def start(self) -> Any:
+        """Return the client, or None for threads, once there is a worker."""
+        self.close()
+        with ExitStack() as stack:
+            _configure(stack, threads=self.threads, work_dir=self.work_dir, progress=self.progress)
+            client = self._connect(stack)
+            self._stack = stack.pop_all()
+        atexit.register(self.close)
         return client
-    if not where.startswith(("tcp://", "tls://")):
-        raise InputError(f"unknown cluster {where!r}: use local, tcp://HOST:PORT or tls://HOST:PORT")
-    try:
-        return stack.enter_context(Client(where))
-    except (OSError, ValueError, TypeError, RuntimeError) as error:
-        raise InputError(f"cannot join the cluster at {where}: {error}") from None
+
+    def close(self) -> None:
+        """Stop whatever `start` started, queued jobs included."""
+        atexit.unregister(self.close)
+        self._stack.close()
+
+    def __enter__(self) -> Any:
+        return self.start()
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _connect(self, stack: ExitStack) -> Any:
+        where = self.where
+        if where is not None and where.lower().endswith((".yaml", ".yml")):
+            return self._launch(where, stack)
+        if where == "local":
+            return joining.start_local(self.workers, self.threads, stack)
+        if self.workers is not None:
+            raise InputError("--workers goes with --cluster local; --threads limits the default threads")
+        if where is None:
+            return None
+        if not where.startswith(("tcp://", "tls://")):
+            raise InputError(
+                f"unknown cluster {where!r}: use local, tcp://HOST:PORT, tls://HOST:PORT or FILE.yaml"
+            )
+        client = joining.join(where, stack)
+        joining.await_workers(client, 1, None, lambda: f"the scheduler at {where} has none")
+        return client
+
+    def _launch(self, path: str, stack: ExitStack) -> Any:
+        from dskv.engine.launchers import reading, schema
+
+        spec = reading.read_cluster_file(path, workers=self.workers, threads=self.threads)
+        _configure(stack, work_dir=self.work_dir or spec.work_dir)
+        if isinstance(spec, schema.Local):
+            return joining.start_local(spec.workers, spec.threads, stack, spec.dashboard)
+        if (work_dir := setting("work_dir")) is None:
+            raise InputError(
+                f"{path}: workers on other machines need a folder that they all see: "
+                "set work_dir in the file, or give --work-dir"
+            )
+        module = "queues" if spec.kind in schema.QUEUES else spec.kind
+        try:
+            return importlib.import_module(f"dskv.engine.launchers.{module}").start(
+                spec, str(work_dir), stack
+            )
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
+
+
+def _configure(stack: ExitStack, **settings: Any) -> None:
+    import dask.config
+
+    stack.enter_context(dask.config.set({f"dskv.{k}": v for k, v in settings.items() if v is not None}))

@@ -1,0 +1,1 @@
+"""Starting workers where a cluster file says: on this machine, under a batch system or on Kubernetes."""

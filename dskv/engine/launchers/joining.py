@@ -1,0 +1,109 @@
+"""Connecting to a scheduler, and waiting for its workers where the user can see it."""
+
+import logging
+import subprocess
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+from dskv.engine.settings import setting
+from dskv.errors import InputError
+
+LOOPBACK = "127.0.0.1"
+PRIVATE_DASHBOARD = f"{LOOPBACK}:0"
+POLL_SECONDS, STATUS_SECONDS, REPEAT_SECONDS, STOP_SECONDS = 0.1, 2.0, 60.0, 10.0
+logger = logging.getLogger("dskv")
+
+
+def tell(message: str) -> None:
+    """Logged as a warning, because a script or a notebook shows nothing lower unless it is set up to."""
+    if setting("progress", True):
+        logger.warning("%s", message)
+
+
+class Reminder:
+    """Tells a message when it changes, and now and then while it does not."""
+
+    def __init__(self) -> None:
+        self.message, self.told = "", 0.0
+
+    def __call__(self, message: str) -> None:
+        if message != self.message or time.monotonic() - self.told > REPEAT_SECONDS:
+            self.message, self.told = message, time.monotonic()
+            tell(message)
+
+
+def start_local(
+    workers: int | None, threads: int | None, stack: ExitStack, dashboard: str = PRIVATE_DASHBOARD
+) -> Any:
+    from dask.system import CPU_COUNT
+    from distributed import Client, LocalCluster
+
+    local = LocalCluster(
+        n_workers=workers or max(1, CPU_COUNT // (threads or 1)),
+        threads_per_worker=threads or 1,
+        host=LOOPBACK,
+        dashboard_address=dashboard,
+        worker_dashboard_address=PRIVATE_DASHBOARD,
+        silence_logs=logging.CRITICAL,
+        memory_limit=0,
+    )
+    client = stack.enter_context(Client(stack.enter_context(local)))
+    logger.info("dashboard: %s", client.dashboard_link)
+    return client
+
+
+def join(address: str, stack: ExitStack, security: Any = None) -> Any:
+    """Without `security`, a tls:// address takes its certificates from Dask's configuration."""
+    import dask.config
+    from distributed import Client
+
+    if address.startswith("tls://") and not (security or dask.config.get("distributed.comm.tls.client.cert")):
+        raise InputError(
+            f"{address} needs a client certificate: name its files in DASK_DISTRIBUTED__COMM__TLS__CA_FILE, "
+            "DASK_DISTRIBUTED__COMM__TLS__CLIENT__CERT and DASK_DISTRIBUTED__COMM__TLS__CLIENT__KEY"
+        )
+    try:
+        return stack.enter_context(Client(address, security=security))
+    except (OSError, ValueError, TypeError, RuntimeError) as error:
+        raise InputError(f"cannot join the cluster at {address}: {error}") from None
+
+
+def await_workers(client: Any, count: int, timeout: float | None, status: Callable[[], str]) -> None:
+    """`status` says what is holding the workers up, and raises if they will never come."""
+    began = asked = time.monotonic()
+    remind = Reminder()
+    while (joined := len(client.nthreads())) < count:
+        if time.monotonic() - asked > STATUS_SECONDS:
+            state, asked = status(), time.monotonic()
+            if timeout is not None and asked - began > timeout:
+                raise InputError(
+                    f"only {joined} of {count} workers joined in {timeout} s ({state}); "
+                    "ask for less, or raise the timeout"
+                )
+            remind(f"waiting for workers, {joined} of {count} joined: {state}")
+        time.sleep(POLL_SECONDS)
+
+
+def start_program(command: list[str], stack: ExitStack, **streams: Any) -> subprocess.Popen[str]:
+    """A process that ends with `stack`. It has its own session, so that Ctrl-C tidies up in order."""
+    process = subprocess.Popen(
+        command, stdin=subprocess.DEVNULL, text=True, start_new_session=True, **streams
+    )
+    stack.enter_context(process)
+
+    @stack.callback
+    def stop() -> None:
+        process.terminate()
+        try:
+            process.wait(STOP_SECONDS)
+        except subprocess.TimeoutExpired:
+            process.kill()
+
+    return process
+
+
+def last_line(output: str) -> str:
+    """The line of a program's output that usually holds its complaint."""
+    return output.strip().rpartition("\n")[2][:300] or "no output"
