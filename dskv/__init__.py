@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 _MODULES = {
     "api.adaptation": ("adapt", "interpolate", "train_dt"),
     "api.audio": ("extract", "train_extractor"),
-    "api.combining": ("calibrate", "concatenate", "fuse", "switch"),
+    "api.combining": ("Fusion", "calibrate", "concatenate", "fuse", "switch"),
     "api.reporting": ("compare", "report"),
     "api.backend": ("Backend", "import_kaldi", "import_wespeaker", "load", "train"),
     "api.data": (
@@ -30,6 +30,7 @@ _MODULES = {
         "trials",
     ),
     "api.evaluation": ("evaluate",),
+    "api.planning": ("Plan",),
     "api.scores": ("Scores", "read_scores"),
     "api.search": ("Matches",),
     "engine.cluster": ("cluster",),
@@ -42,6 +43,8 @@ __all__ = ["InputError", "__version__", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:
+    if name == "experiment":
+        return importlib.import_module("dskv.experiment")
     if name not in _HOMES:
         raise AttributeError(f"module 'dskv' has no attribute {name!r}")
     return getattr(importlib.import_module(f"dskv.{_HOMES[name]}"), name)

@@ -153,6 +153,10 @@ def train(
 def load(path: PathLike) -> Any:
     """Open a saved model."""
     model = load_model(path)
+    if model.kind == "fusion":
+        from dskv.api.combining import Fusion
+
+        return Fusion(model)
     return Backend(model) if isinstance(model, System) else model
 
 

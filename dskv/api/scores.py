@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from dskv.api import planning
 from dskv.api.datasets import as_rows
 from dskv.api.inputs import Paths, as_trials, is_path, is_xarray
 from dskv.data.arrays import spans
 from dskv.data.output import PathLike, check_output
-from dskv.data.store import column_values, create_store, is_store, names_store, open_store
+from dskv.data.store import column_values, is_store, names_store, open_store, write_store
 from dskv.data.trials import ScoreList, TrialGrid, TrialList, Trials
 from dskv.engine import outputs
 from dskv.errors import InputError
@@ -93,6 +94,7 @@ class Scores:
         if key is not None and not is_trial_list(key):
             return self.described(measure(keyed_arrays(self.to_numpy(), key), chosen, is_llr, fa_rates))
         scores = self.under(key)
+        planning.require_room(scores)
         return scores.described(measure(scores.keyed(), chosen, is_llr, fa_rates))
 
     def under(self, key: Any) -> "Scores":
@@ -166,6 +168,10 @@ class Scores:
             coords["is_target"] = ("trial", trials.is_target)
         return xarray.DataArray(dask.array.from_array(self.to_numpy(), name=False), coords, "trial", "score")
 
+    def plan(self, output: PathLike | None = None) -> planning.Plan:
+        """Estimates of the memory, disk and time that saving to `output`, or else evaluating, will take."""
+        return planning.timed(self, output)
+
     def top_k(self, k: int = 1) -> "Matches":
         """Each test's `k` best models."""
         from dskv.api.search import search
@@ -177,6 +183,7 @@ class Scores:
         from dskv.formats.writers import write_scores
 
         check_output(path, overwrite)
+        planning.require_room(self, path)
         if format is not None or not names_store(path):
             return write_scores(self._batches(), path, format=format, overwrite=overwrite)
         trials, about = self.labelled_trials(), self.source.about
@@ -185,12 +192,8 @@ class Scores:
         contents.attrs |= {"is_llr": about.is_llr, "is_symmetric": about.is_symmetric, "system": about.system}
         if isinstance(trials, TrialList):
             contents.variables["score"] = (("trial",), self.to_numpy())
-        with create_store(path, contents, overwrite) as store:
-            if isinstance(trials, TrialGrid):
-                matrix = self.source.matrix()
-                chunks = outputs.chunk_shape(matrix.shape)
-                array = store.create("score", ("model", "segment"), matrix.shape, np.float32, chunks)
-                outputs.store_matrix(matrix, array, trials.triangle)
+            return write_store(path, contents, overwrite)
+        outputs.save_matrix(self.source.matrix(), trials.triangle, contents, path, overwrite)
 
     def labelled_trials(self) -> Trials:
         """The trials, with a key from the speakers if they have none and every speaker is known."""

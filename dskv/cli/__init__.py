@@ -25,7 +25,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except InputError as error:
         return _fail(f"error: {error}", BAD_INPUT)
     except KeyboardInterrupt:
-        return _fail("interrupted; unfinished output was removed", INTERRUPTED)
+        return _fail("interrupted; no output was changed", INTERRUPTED)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return FAILED
@@ -38,6 +38,7 @@ def _run(arguments: Namespace, words: list[str]) -> None:
     from dskv.data.output import check_output
     from dskv.data.store import command_line
     from dskv.engine.cluster import cluster
+    from dskv.engine.resuming import tidied_on_success
 
     command_line.set(shlex.join(["dskv", *words]))
     for name in arguments.outputs:
@@ -45,8 +46,15 @@ def _run(arguments: Namespace, words: list[str]) -> None:
             check_output(path, arguments.overwrite)
     module, function = arguments.run.split(":")
     command = getattr(importlib.import_module(f"dskv.cli.{module}"), function)
-    options = {name: getattr(arguments, name, None) for name in ("workers", "threads", "work_dir")}
-    with cluster(getattr(arguments, "cluster", None), progress=not arguments.quiet, **options):
+    where, workers, threads, work_dir = map(
+        vars(arguments).get, ("cluster", "workers", "threads", "work_dir")
+    )
+    if getattr(arguments, "dry_run", False):  # It must not queue jobs.
+        where = workers = None
+    with (
+        tidied_on_success(),
+        cluster(where, workers=workers, threads=threads, work_dir=work_dir, progress=not arguments.quiet),
+    ):
         command(arguments)
 
 

@@ -6,6 +6,7 @@ from argparse import Namespace
 from typing import Any
 
 from dskv.api.inputs import Labels, as_embeddings, as_enrolment, as_trials
+from dskv.api.planning import require_room
 from dskv.api.scores import Scores
 from dskv.cli.measuring import metric_options, print_comparison, print_json, show_result
 from dskv.cli.training import chosen_backend
@@ -19,12 +20,16 @@ logger = logging.getLogger("dskv")
 def score(arguments: Namespace) -> None:
     check_format(arguments.output, arguments.output_format)
     scores = _only(chosen_scores(arguments))
+    if arguments.dry_run:
+        return _show_plan(scores, arguments, arguments.output)
     scores.save(arguments.output, format=arguments.output_format, overwrite=arguments.overwrite)
     logger.info("wrote %s scores to %s", f"{len(scores):,}", arguments.output)
 
 
 def evaluate(arguments: Namespace) -> None:
     options, sweep = metric_options(arguments), chosen_scores(arguments)
+    if arguments.dry_run:
+        return _show_plan(next(iter(sweep.values())), arguments)
     if len(sweep) == 1 or arguments.det:
         return show_result(_only(sweep).evaluate(**options), arguments)
     results = {size: sweep.pop(size).evaluate(**options) for size in list(sweep)}
@@ -36,7 +41,10 @@ def evaluate(arguments: Namespace) -> None:
 
 
 def search(arguments: Namespace) -> None:
-    matches = _only(chosen_scores(arguments)).top_k(arguments.top_k)
+    scores = _only(chosen_scores(arguments))
+    if arguments.dry_run:
+        return _show_plan(scores, arguments)
+    matches = scores.top_k(arguments.top_k)
     if arguments.output:
         matches.save(arguments.output, overwrite=arguments.overwrite)
     if arguments.json:
@@ -48,6 +56,12 @@ def search(arguments: Namespace) -> None:
         sys.stdout.write(matches.to_polars().write_csv(separator="\t"))
     if matches.rates:
         print(_rates_text(matches.rates), file=sys.stdout if arguments.output else sys.stderr)
+
+
+def _show_plan(scores: Scores, arguments: Namespace, output: str | None = None) -> None:
+    plan = scores.plan(output)
+    print_json(plan.to_dict()) if getattr(arguments, "json", False) else print(plan)
+    require_room(scores, output)
 
 
 def _rates_text(rates: dict[str, Any]) -> str:

@@ -1,51 +1,189 @@
-"""Outputs that appear whole or not at all."""
+"""Outputs that appear whole or not at all, however the job ends and whoever else is writing."""
 
-import os
+import glob
 import secrets
 import shutil
+import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
+from dskv.data.locations import PathLike, is_url, located, reaching, remove_tree
 from dskv.errors import InputError
 
-PathLike = str | os.PathLike[str]
+__all__ = ["PathLike", "atomic_output", "atomic_store", "check_output", "check_space"]
+GROUP_FILE, LOCK_FILE = "zarr.json", "dskv.lock"
 
 
 def check_output(path: PathLike, overwrite: bool) -> None:
     """Refuse a destination that cannot or must not be written. Call it before long work."""
-    if "://" in str(path):
-        raise InputError(f"{path}: outputs go to a local or mounted folder, not to a URL")
-    target = Path(path)
-    if not target.parent.is_dir():
-        raise InputError(f"{path}: the folder {target.parent} does not exist")
-    if not target.exists():
-        return
-    if not (target.is_file() or (target / "zarr.json").is_file()):
-        raise InputError(f"{path} exists and is neither a plain file nor a store: choose another name")
+    target = located(path)
+    with reaching(path):
+        if not (target.parents[-1] if is_url(path) else target.parent).is_dir():
+            raise InputError(f"{path}: its {'bucket' if is_url(path) else 'folder'} does not exist")
+        if not target.exists():
+            return
+        if not (target.is_file() or (target / GROUP_FILE).is_file()):
+            raise InputError(f"{path} exists and is neither a plain file nor a store: choose another name")
     if not overwrite:
         raise InputError(f"{path} exists: pass --overwrite (overwrite=True in Python) to replace it")
 
 
+def check_space(path: PathLike, size: float, remedy: str) -> None:
+    """Refuse an output of about `size` bytes that its disk cannot hold."""
+    free = size if is_url(path) else shutil.disk_usage(Path(path).resolve().parent).free
+    if size > free:
+        raise InputError(
+            f"{path} would take {size / 1e9:,.1f} GB, but its disk has {free / 1e9:,.1f} GB free: {remedy}"
+        )
+
+
 @contextmanager
 def atomic_output(path: PathLike, overwrite: bool) -> Iterator[Path]:
-    """Yield a hidden path to write a file or folder to. It takes the name `path` only on success."""
+    """Yield a hidden local path to write one file to. It becomes `path` only on success."""
     check_output(path, overwrite)
-    target = Path(path).resolve()
-    staging = target.with_name(f".{target.name}.{secrets.token_hex(4)}.partial")
-    try:
-        staging.mkdir()
-    except OSError as error:
-        raise InputError(f"{path}: cannot write in {target.parent}: {error.strerror}") from None
-    written, replaced = staging / target.name, staging / f"{target.name}.replaced"
-    try:
-        yield written
-        # Another job may have taken the name meanwhile.
+    if not is_url(path):
+        with _staged_beside(path, overwrite, None, False) as written:
+            yield written
+        return
+    target = located(path)
+    with tempfile.TemporaryDirectory(prefix="dskv-") as folder:
+        yield Path(folder, target.name)
         check_output(path, overwrite)
-        if target.exists() and (target.is_dir() or written.is_dir()):
-            target.rename(replaced)
-        written.replace(target)
-    finally:
-        if replaced.exists() and not target.exists():
-            replaced.rename(target)
-        shutil.rmtree(staging, ignore_errors=True)
+        with reaching(path):
+            target.fs.put_file(
+                f"{folder}/{target.name}", target.path, mode="overwrite" if overwrite else "create"
+            )
+
+
+@contextmanager
+def atomic_store(
+    path: PathLike, overwrite: bool, job: str | None = None, keep: bool = False
+) -> Iterator[str]:
+    """The same for a store, at a location that workers can write to.
+
+    `job` is a hash of all that decides its contents. What a killed run of the same job left is offered
+    again; `keep` leaves it after an interrupt too.
+    """
+    check_output(path, overwrite)
+    stage: Any = _staged_at_url if is_url(path) else _staged_beside
+    with stage(path, overwrite, job, keep) as written:
+        yield str(written)
+
+
+@contextmanager
+def _staged_beside(path: PathLike, overwrite: bool, job: str | None, keep: bool) -> Iterator[Path]:
+    target = Path(path).resolve()
+    with ExitStack() as locks:
+        try:
+            staging = _claim(target, job, locks)
+        except OSError as error:
+            raise InputError(f"{path}: cannot write in {target.parent}: {error.strerror}") from None
+        written, replaced, interrupted = staging / target.name, staging / f"{target.name}.replaced", False
+        try:
+            yield written
+            # Another job may have taken the name meanwhile.
+            check_output(path, overwrite)
+            if not (staging / LOCK_FILE).exists():
+                raise InputError(f"{path}: its unfinished files were deleted while it was being written")
+            if target.exists() and (target.is_dir() or written.is_dir()):
+                target.rename(replaced)
+            if overwrite or written.is_dir() or not _link(written, target):
+                written.replace(target)
+        except KeyboardInterrupt:
+            interrupted = True
+            raise
+        finally:
+            if replaced.exists() and not target.exists():
+                replaced.rename(target)
+            if not (interrupted and keep):
+                remove_tree(staging)
+
+
+def _link(written: Path, target: Path) -> bool:
+    """Publish a file without replacing one that has just appeared. False where links are unsupported."""
+    try:
+        target.hardlink_to(written)
+    except FileExistsError:
+        raise InputError(f"{target} was written by another job meanwhile") from None
+    except OSError:
+        return False
+    return True
+
+
+def _claim(target: Path, job: str | None, locks: ExitStack) -> Path:
+    """A staging folder locked by this process. Those of dead jobs are removed, unless one is `job`'s."""
+    wanted = target.with_name(f".{target.name}.{job or secrets.token_hex(16)}.partial")
+    for lock in target.parent.glob(f".{glob.escape(target.name)}.{'?' * 32}.partial/{LOCK_FILE}"):
+        with ExitStack() as held, suppress(OSError):
+            if _locked(lock, held) and (job is None or lock.parent != wanted):
+                # A job killed between its two renames holds the only copy of the old output.
+                if (old := lock.with_name(f"{target.name}.replaced")).exists() and not target.exists():
+                    old.rename(target)
+                remove_tree(lock.parent)
+    if job is not None and wanted.exists():
+        if (wanted / LOCK_FILE).exists() and _locked(wanted / LOCK_FILE, locks):
+            return wanted
+        return _claim(target, None, locks)
+    wanted.mkdir()
+    # Locked before it has its name, so that no other job can take this one for dead.
+    (fresh := wanted / f"{LOCK_FILE}.new").touch()
+    _locked(fresh, locks)
+    fresh.rename(wanted / LOCK_FILE)
+    return wanted
+
+
+def _locked(file: Path, stack: ExitStack) -> bool:
+    """Try for a lock that the system releases when its holder dies. Some file systems have none."""
+    try:
+        import fcntl
+
+        fcntl.flock(stack.enter_context(file.open("r+")), fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except (OSError, ImportError):
+        return False
+    return True
+
+
+@contextmanager
+def _staged_at_url(path: PathLike, overwrite: bool, job: str | None, keep: bool) -> Iterator[Any]:
+    """An object store cannot rename, so the finished store is copied into place, its record last."""
+    target = located(path)
+    staging, lock = (
+        target.with_name(f"{target.name}.{end}")
+        for end in (f"{job or secrets.token_hex(16)}.partial", "lock")
+    )
+    with reaching(path):
+        (staging / LOCK_FILE).write_bytes(b"")
+    try:
+        yield staging
+    except BaseException as error:
+        if not (keep and isinstance(error, KeyboardInterrupt)):
+            remove_tree(staging)
+        raise
+    with reaching(path):
+        try:
+            lock.fs.pipe_file(lock.path, b"", mode="create")
+        except FileExistsError:
+            raise InputError(
+                f"{path}: another job is putting it in place; if none is, delete {lock}"
+            ) from None
+        try:
+            check_output(path, overwrite)
+            if not (staging / LOCK_FILE).exists():
+                raise InputError(f"{path}: another run of the same job finished first")
+            _copy_store(staging, target)
+        finally:
+            remove_tree(staging)
+            lock.unlink()
+
+
+def _copy_store(source: Any, target: Any) -> None:
+    files = source.fs
+    # Until the last write, the target is a group with no record: incomplete, and open to --overwrite.
+    (target / GROUP_FILE).write_text('{"zarr_format": 3, "node_type": "group"}')
+    if stale := set(files.find(target.path)) - {(target / GROUP_FILE).path}:
+        files.rm(list(stale))
+    parts = sorted(set(files.find(source.path)) - {(source / name).path for name in (GROUP_FILE, LOCK_FILE)})
+    files.copy(parts, [target.path + part.removeprefix(source.path) for part in parts], on_error="raise")
+    (target / GROUP_FILE).write_bytes((source / GROUP_FILE).read_bytes())

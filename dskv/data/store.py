@@ -14,12 +14,15 @@ import numpy as np
 import polars as pl
 
 from dskv.data.arrays import Rows, row_runs
-from dskv.data.output import PathLike, atomic_output
+from dskv.data.locations import PathLike, is_url, located, reaching
+from dskv.data.output import GROUP_FILE, atomic_store
 from dskv.errors import InputError
 from dskv.version import __version__
 
 FORMAT_VERSION = 1
 CHUNK_BYTES = 2 << 20
+# Parallel file systems and object stores want few, large files, so a large array packs its chunks in shards.
+SHARD_FROM_BYTES, CHUNKS_A_SHARD = 256 << 20, 16
 # Set by the command, so that each store records what made it.
 command_line: ContextVar[str | None] = ContextVar("command_line", default=None)
 
@@ -54,7 +57,19 @@ def names_store(path: PathLike) -> bool:
 
 
 def is_store(path: PathLike) -> bool:
-    return names_store(path) or "://" in str(path) or Path(path).is_dir()
+    return names_store(path) or _is_folder(path)
+
+
+def _is_folder(path: PathLike) -> bool:
+    with reaching(path):
+        return located(path).is_dir()
+
+
+def has_record(path: PathLike) -> bool:
+    """Whether a store was completed there."""
+    with reaching(path):
+        group = located(path) / GROUP_FILE
+        return group.exists() and b"dskv_checksum" in group.read_bytes()
 
 
 @dataclass(frozen=True)
@@ -135,9 +150,9 @@ def open_store(path: PathLike, *kinds: str) -> Store:
     from dskv.data.zarr_arrays import read_attributes
 
     origin = str(path)
-    location = origin if "://" in origin else str(Path(origin).resolve())
-    if "://" not in origin and not Path(location).is_dir():
-        fault = "not a dskv store" if Path(location).exists() else "no such store"
+    location = origin.rstrip("/") if is_url(origin) else str(Path(origin).resolve())
+    if not _is_folder(location):
+        fault = "not a dskv store" if located(location).exists() else "no such store"
         raise InputError(f"{origin}: {fault}")
     with _damage_reported(origin, "its record"):
         attributes = read_attributes(location)
@@ -164,51 +179,84 @@ class StoreWriter:
         self.arrays: dict[str, Any] = {}
 
     def create(
-        self, name: str, dims: tuple[str, ...], shape: tuple[int, ...], dtype: Any, chunks: tuple[int, ...]
+        self,
+        name: str,
+        dims: tuple[str, ...],
+        shape: tuple[int, ...],
+        dtype: Any,
+        chunks: tuple[int, ...],
+        shards: tuple[int, ...] | None = None,
     ) -> StoredArray:
-        """An empty array, for tasks to fill."""
+        """An array for tasks to fill. It keeps what a killed run of the same job wrote."""
         from dskv.data.zarr_arrays import create_array
 
         dtype = "T" if np.dtype(dtype).kind in "OTU" else np.dtype(dtype).name
-        create_array(self.location, name, dims, shape, dtype, chunks)
+        if not (located(self.location) / name / GROUP_FILE).exists():
+            create_array(self.location, name, dims, shape, dtype, chunks, shards)
         self.arrays[name] = {"shape": list(shape), "dtype": dtype, "chunks": list(chunks)}
         return _reference(self.location, name, self.arrays[name])
 
+    def create_rows(
+        self, name: str, dims: tuple[str, ...], shape: tuple[int, ...], dtype: Any
+    ) -> tuple[StoredArray, int]:
+        """An array that is filled by rows, and the number of rows that one writer must own."""
+        rest = [max(1, size) for size in shape[1:]]
+        row_bytes = int(np.prod(rest)) * np.dtype(dtype).itemsize
+        rows = min(1 << (max(1, CHUNK_BYTES // row_bytes).bit_length() - 1), max(1, shape[0]))
+        shards = (rows * CHUNKS_A_SHARD, *rest) if shape[0] * row_bytes > SHARD_FROM_BYTES else None
+        return self.create(name, dims, shape, dtype, (rows, *rest), shards), shards[0] if shards else rows
+
     def put(self, name: str, dims: tuple[str, ...], values: Rows) -> None:
         """Copy an array in, a run of rows at a time."""
-        rest = [max(1, size) for size in values.shape[1:]]
-        rows = max(1, CHUNK_BYTES // (int(np.prod(rest)) * values.dtype.itemsize))
-        rows = min(1 << (rows.bit_length() - 1), max(1, values.shape[0]))
-        array = self.create(name, dims, values.shape, values.dtype, (rows, *rest))
-        for run in row_runs(values, rows):
+        array, owned = self.create_rows(name, dims, values.shape, values.dtype)
+        for run in row_runs(values, owned):
             array[run] = np.asarray(values[run], array.dtype)
 
 
 @contextmanager
-def create_store(path: PathLike, contents: Contents, overwrite: bool) -> Iterator[StoreWriter]:
-    """Write `contents`, let the caller add arrays, and write the completion record last."""
-    from dskv.data.zarr_arrays import write_attributes
-
-    with atomic_output(path, overwrite) as staging:
-        writer = StoreWriter(str(staging))
-        write_attributes(writer.location, {})
-        for name, (dims, values) in contents.variables.items():
-            writer.put(name, dims, values)
-        yield writer
-        created = datetime.now(UTC).isoformat(timespec="seconds")
-        record = {
-            "format_version": FORMAT_VERSION,
-            "kind": contents.kind,
-            "made_by": {"dskv": __version__, "created": created, "command": command_line.get()},
-            "attrs": contents.attrs,
-            "arrays": writer.arrays,
-        }
-        write_attributes(writer.location, {"dskv": record, "dskv_checksum": _checksum(record)})
+def create_store(
+    path: PathLike, contents: Contents, overwrite: bool, job: str | None = None, keep: bool = False
+) -> Iterator[StoreWriter]:
+    """Write `contents`, and let the caller add arrays. `job` and `keep` are those of `atomic_store`."""
+    try:
+        with atomic_store(path, overwrite, job, keep) as staging, _writing(staging, contents) as writer:
+            yield writer
+    except OSError as error:
+        raise OSError(f"{path}: cannot write it ({error.strerror or error})") from None
 
 
 def write_store(path: PathLike, contents: Contents, overwrite: bool) -> None:
     with create_store(path, contents, overwrite):
         pass
+
+
+def write_in_place(path: PathLike, contents: Contents) -> None:
+    with _writing(str(path), contents):
+        pass
+
+
+@contextmanager
+def _writing(location: str, contents: Contents) -> Iterator[StoreWriter]:
+    """The completion record is written last."""
+    from dskv.data.zarr_arrays import write_attributes
+
+    writer = StoreWriter(location)
+    for name, (dims, values) in contents.variables.items():
+        writer.put(name, dims, values)
+    yield writer
+    if not is_url(location):
+        # A writer that was killed leaves the temporary file of its chunk.
+        for unfinished in Path(location).glob("*/c/**/*.partial"):
+            unfinished.unlink(missing_ok=True)
+    created = datetime.now(UTC).isoformat(timespec="seconds")
+    record = {
+        "format_version": FORMAT_VERSION,
+        "kind": contents.kind,
+        "made_by": {"dskv": __version__, "created": created, "command": command_line.get()},
+        "attrs": contents.attrs,
+        "arrays": writer.arrays,
+    }
+    write_attributes(location, {"dskv": record, "dskv_checksum": _checksum(record)})
 
 
 def _reference(location: str, name: str, entry: dict[str, Any]) -> StoredArray:

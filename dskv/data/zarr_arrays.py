@@ -7,6 +7,8 @@ import zarr
 from zarr.codecs import Crc32cCodec, ZstdCodec
 from zarr.storage import FsspecStore, LocalStore, WrapperStore
 
+from dskv.data.locations import is_url
+
 
 class _ChunksRequired(WrapperStore):
     """Zarr reads a missing chunk as its fill value. dskv writes every chunk, so a gap is damage."""
@@ -19,8 +21,8 @@ class _ChunksRequired(WrapperStore):
 
 
 def _store(location: str, writable: bool) -> Any:
-    if "://" in location:
-        return FsspecStore.from_url(location, read_only=not writable)
+    if is_url(location):
+        return FsspecStore.from_url(location, {"use_listings_cache": False}, read_only=not writable)
     return LocalStore(location, read_only=not writable)
 
 
@@ -38,6 +40,7 @@ def create_array(
     shape: tuple[int, ...],
     dtype: str,
     chunks: tuple[int, ...],
+    shards: tuple[int, ...] | None,
 ) -> None:
     is_float = np.dtype(dtype).kind == "f"
     zarr.create_array(
@@ -46,6 +49,7 @@ def create_array(
         shape=shape,
         dtype=str if dtype == "T" else dtype,
         chunks=chunks,
+        shards=shards,
         dimension_names=dims,
         # NaN, so that other readers do not take a gap for a score of zero.
         fill_value=np.nan if is_float else None,

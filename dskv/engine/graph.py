@@ -8,11 +8,14 @@ import threading
 import uuid
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import Any
 
 from dskv.data.arrays import Rows
 from dskv.engine.progress import Progress
 from dskv.engine.settings import active_client, thread_count
+from dskv.errors import InputError
+from dskv.version import __version__
 
 Held = Any
 FAN_IN = 4
@@ -26,31 +29,53 @@ class Call:
         self.function, self.arguments = function, arguments
 
 
+@dataclass(frozen=True)
+class Spilled:
+    """A held value whose arrays wait in the work folder. A call receives the value itself."""
+
+    frozen: bytes
+
+
 def compute(calls: Sequence[Call], label: str, *, here: bool = False) -> list[Any]:
     """The result of each call. `here` keeps to this process, for work that costs less than moving it."""
     graph = _graph(calls, label)
-    return _run(graph, list(graph), label, here=here)
+    with Progress(label, len(calls)) as progress:
+        return _run(graph, list(graph), progress, here=here)
 
 
 def persist(calls: Sequence[Call], label: str) -> list[Held]:
     """Run the calls, and leave their results where later calls will run."""
     graph = _graph(calls, label)
-    return _run(graph, list(graph), label, keep=True)
+    with Progress(label, len(calls)) as progress:
+        return _run(graph, list(graph), progress, keep=True)
 
 
-def reduce(calls: Sequence[Call], merge: Callable[[list[Any]], Any], label: str) -> Any:
-    """Merge the results in a tree that depends only on their number, so sums never depend on timing."""
+def reduce(
+    calls: Sequence[Call], merge: Callable[[list[Any]], Any], label: str, resumable: bool = False
+) -> Any:
+    """Merge the calls' results in a fixed order.
+
+    `resumable` promises that the arguments hold all that the results depend on.
+    """
+    from dskv.engine.reducing import reduce_in_waves
+
+    return reduce_in_waves(calls, merge, label, resumable)
+
+
+def merged(calls: Sequence[Call], merge: Callable[[list[Any]], Any], label: str, progress: Progress) -> Any:
+    """One graph of the calls and of a tree of merges over them."""
     from dask.task_spec import List, Task, TaskRef
 
     graph = _graph(calls, label)
     level = list(graph)
     name, token, _ = level[0]
     while len(level) > 1:
-        groups = [level[start : start + FAN_IN] for start in range(0, len(level), FAN_IN)]
-        level = [(f"merge-{name}", token, len(graph) + place) for place in range(len(groups))]
-        for key, group in zip(level, groups, strict=True):
-            graph[key] = Task(key, merge, List(*map(TaskRef, group)))
-    return _run(graph, level, label)[0]
+        groups, level = [level[start : start + FAN_IN] for start in range(0, len(level), FAN_IN)], []
+        for group in groups:
+            key = (f"merge-{name}", token, len(graph)) if len(group) > 1 else group[0]
+            graph.setdefault(key, Task(key, merge, List(*map(TaskRef, group))))
+            level.append(key)
+    return _run(graph, level, progress)[0]
 
 
 def hold(value: Any) -> Held:
@@ -71,6 +96,20 @@ def share(array: Rows) -> Rows:
     return reference(array)
 
 
+def identity(calls: Sequence[Call]) -> str:
+    """A fingerprint of the calls and of all their arguments."""
+    from dskv.engine.records import fingerprint
+
+    flat = [[part for value in call.arguments for part in _parts(value)] for call in calls]
+    distinct = {id(part): part for parts in flat for part in parts}
+    hashes = dict(
+        zip(distinct, compute([Call(fingerprint, part) for part in distinct.values()], "hash"), strict=True)
+    )
+    return fingerprint(
+        [[call.function for call in calls], [[hashes[id(part)] for part in parts] for parts in flat]]
+    )
+
+
 def checkpoint() -> None:
     """Long calls pass here often, so that Ctrl-C or another call's error ends them promptly."""
     stop = getattr(_pool_thread, "stop", None)
@@ -78,23 +117,44 @@ def checkpoint() -> None:
         raise CancelledError
 
 
-def _graph(calls: Sequence[Call], label: str) -> dict[tuple[str, str, int], Any]:
+def as_task(key: Any, call: Call) -> Any:
     from dask.task_spec import List, Task
 
+    arguments = [List(*value) if type(value) is list and value else value for value in call.arguments]
+    return Task(key, _invoke, __version__, call.function, *arguments)
+
+
+def _parts(argument: Any) -> list[Any]:
+    return argument if type(argument) is list else [argument]
+
+
+def _invoke(version: str, function: Callable[..., Any], *arguments: Any) -> Any:
+    if version != __version__:  # A worker that joined after the check at the start.
+        raise InputError(
+            f"a worker has dskv {__version__} but this process has {version}: install the same on all"
+        )
+    return function(*map(_loaded, arguments))
+
+
+def _loaded(value: Any) -> Any:
+    if isinstance(value, Spilled):
+        from dskv.engine.sharing import thaw
+
+        return thaw(value.frozen)
+    return [_loaded(part) for part in value] if type(value) is list else value
+
+
+def _graph(calls: Sequence[Call], label: str) -> dict[tuple[str, str, int], Any]:
     name, token = label.replace(" ", "-"), uuid.uuid4().hex
-    graph = {}
-    for place, call in enumerate(calls):
-        arguments = [List(*value) if type(value) is list and value else value for value in call.arguments]
-        graph[name, token, place] = Task((name, token, place), call.function, *arguments)
-    return graph
+    return {(name, token, place): as_task((name, token, place), call) for place, call in enumerate(calls)}
 
 
-def _run(graph: dict, keys: list, label: str, keep: bool = False, here: bool = False) -> list[Any]:
+def _run(graph: dict, keys: list, progress: Progress, keep: bool = False, here: bool = False) -> list[Any]:
     from threadpoolctl import threadpool_limits
 
     client = None if here else active_client()
     # Dask supplies the threads. One BLAS thread also keeps the last bits the same as in a worker process.
-    with threadpool_limits(1, "blas"), Progress(label, len(graph)) as progress:
+    with threadpool_limits(1, "blas"):
         if client is None:
             return _run_on_threads(graph, keys, progress)
         from dskv.engine.remote import run_on_cluster
@@ -105,8 +165,8 @@ def _run(graph: dict, keys: list, label: str, keep: bool = False, here: bool = F
 def _run_on_threads(graph: dict, keys: list, progress: Progress) -> list[Any]:
     from dask.threaded import get
 
-    stop = threading.Event()
-    callbacks = [(None, None, None, lambda *_: progress.advance(), None)]
+    stop, name = threading.Event(), next(iter(graph), [None])[0]
+    callbacks = [(None, None, None, lambda key, *_: progress.advance(key[0] == name), None)]
     with ThreadPoolExecutor(thread_count(), "dskv", setattr, (_pool_thread, "stop", stop)) as pool:
         try:
             return list(get(graph, keys, pool=pool, callbacks=callbacks))

@@ -1,5 +1,6 @@
 """Ways out for a whole matrix: into a store, as bands of rows, or as a Dask array."""
 
+import logging
 import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -8,43 +9,81 @@ from typing import Any
 import numpy as np
 
 from dskv.data.arrays import spans
-from dskv.data.store import StoredArray
+from dskv.data.locations import PathLike, located
+from dskv.data.store import SHARD_FROM_BYTES, Contents, StoredArray, create_store
 from dskv.engine import graph
 from dskv.engine.graph import Call
 from dskv.engine.progress import Progress
-from dskv.engine.settings import active_client
+from dskv.engine.settings import active_client, chosen_work_folder
 from dskv.engine.tiles import TILE_SHAPE, Block, Kernel, Matrix, Tile, block_spans, run_pass
+from dskv.errors import InputError
 
 BAND_TRIALS = 1 << 22
-DASK_CHUNK_SIDE = 4096
+# The longest side of a shard, or of a Dask array's chunk.
+LARGEST_PIECE = 4096
+logger = logging.getLogger("dskv")
 
 
 def chunk_shape(shape: tuple[int, int]) -> tuple[int, int]:
-    """Chunks that are exactly the tiles, so that each has one writer."""
+    """Chunks that are exactly the usual tiles."""
     height, width = (
         min(block_spans(size)[0].stop, most) for size, most in zip(shape, TILE_SHAPE, strict=True)
     )
     return height, width
 
 
-def store_matrix(matrix: Matrix, array: StoredArray | np.ndarray, triangle: bool) -> None:
-    run_pass(matrix, _Store(array), "store scores", triangle)
+def save_matrix(matrix: Matrix, triangle: bool, contents: Contents, path: PathLike, overwrite: bool) -> None:
+    """Write a store of `contents` and the matrix. After a kill, the same job keeps the tiles that are whole."""
+    from dskv.engine.records import fingerprint
+
+    blocks = Call(fingerprint, matrix.kernel, matrix.rows.blocks, matrix.columns.blocks)
+    job = fingerprint([graph.identity([blocks]), contents])
+    with create_store(path, contents, overwrite, job, keep=chosen_work_folder() is not None) as store:
+        is_resumed = (located(store.location) / "score").exists()
+        if is_resumed:
+            logger.info("resuming %s from the scores that were finished", path)
+        chunks = chunk_shape(matrix.shape)
+        shards = tuple(min(block_spans(size)[0].stop, LARGEST_PIECE) for size in matrix.shape)
+        is_sharded = 4 * matrix.shape[0] * matrix.shape[1] > SHARD_FROM_BYTES and not any(
+            np.mod(shards, chunks)
+        )
+        array = store.create(
+            "score", ("model", "segment"), matrix.shape, np.float32, chunks, shards if is_sharded else None
+        )
+        run_pass(
+            matrix,
+            _Store(array, is_resumed),
+            "store scores",
+            triangle,
+            shards if is_sharded else chunks,
+            False,
+        )
 
 
 def visit_matrix(matrix: Matrix, triangle: bool) -> None:
     """Make every tile and keep nothing, which checks a stored matrix."""
-    run_pass(matrix, _Store(None), "verify", triangle)
+    run_pass(matrix, _Store(None), "verify", triangle, resumable=False)
 
 
 @dataclass(frozen=True)
 class _Store:
+    """Each tile is a whole chunk or shard, so each file has one writer."""
+
     array: StoredArray | np.ndarray | None
+    is_resumed: bool = False
 
     def map(self, tiles: Iterator[Tile]) -> None:
         for tile in tiles:
-            scores = tile.dense()
-            if self.array is not None:
-                self.array[tile.rows, tile.columns] = scores
+            if not (self.is_resumed and self._is_whole(tile)):
+                scores = tile.dense()
+                if self.array is not None:
+                    self.array[tile.rows, tile.columns] = scores
+
+    def _is_whole(self, tile: Tile) -> bool:
+        try:
+            return self.array is not None and self.array[tile.rows, tile.columns].shape == tile.shape
+        except InputError:
+            return False
 
     @staticmethod
     def merge(results: list[None]) -> None:
@@ -56,7 +95,7 @@ def dense_matrix(matrix: Matrix, triangle: bool, dtype: Any) -> np.ndarray:
     if active_client() is not None:
         return lazy_matrix(matrix, triangle, dtype).compute()
     result = np.full(matrix.shape, np.nan, dtype) if triangle else np.empty(matrix.shape, dtype)
-    store_matrix(matrix, result, triangle)
+    run_pass(matrix, _Store(result), "score", triangle, resumable=False)
     return result
 
 
@@ -87,23 +126,23 @@ def row_bands(matrix: Matrix, triangle: bool) -> Iterator[tuple[slice, np.ndarra
 def lazy_matrix(matrix: Matrix, triangle: bool, dtype: Any) -> Any:
     """A Dask array whose chunks are scored when it is computed."""
     import dask.array
-    from dask.task_spec import Task
 
     def pieces(blocks: Sequence[Any], length: int) -> list[tuple[Any, slice, slice]]:
         return [
             (block, part, slice(span.start + part.start, span.start + part.stop))
             for block, span in zip(blocks, block_spans(length), strict=True)
-            for part in spans(span.stop - span.start, DASK_CHUNK_SIDE)
+            for part in spans(span.stop - span.start, LARGEST_PIECE)
         ]
 
+    for scratch in filter(None, (matrix.rows.scratch, matrix.columns.scratch)):
+        scratch.keep()
     name, tasks = f"scores-{uuid.uuid4().hex}", {}
     rows, columns = (pieces(side.blocks, side.length) for side in (matrix.rows, matrix.columns))
     for i, row in enumerate(rows):
         for j, column in enumerate(columns):
             blocks, parts, places = zip(row, column, strict=True)
-            tasks[name, i, j] = Task(
-                (name, i, j), _dense_part, matrix.kernel, *blocks, parts, places, triangle
-            )
+            call = Call(_dense_part, matrix.kernel, *blocks, parts, places, triangle)
+            tasks[name, i, j] = graph.as_task((name, i, j), call)
     chunks = tuple(tuple(part.stop - part.start for _, part, _ in side) for side in (rows, columns))
     return dask.array.Array(tasks, name, chunks, meta=np.empty((0, 0), dtype))
 

@@ -17,8 +17,8 @@ class Progress:
 
     _open = 0
 
-    def __init__(self, label: str, total: int) -> None:
-        self.label, self.total, self.done = label, total, 0
+    def __init__(self, label: str, total: int, done: int = 0) -> None:
+        self.label, self.total, self.done = label, total, done
         self.enabled = setting("progress", True)
         self.interactive = sys.stderr.isatty() or "ipykernel" in sys.modules
         self.last_report = time.monotonic()

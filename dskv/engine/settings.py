@@ -1,14 +1,16 @@
 """Where work runs. Every setting is also a Dask configuration key under `dskv`."""
 
-import atexit
-import functools
-import shutil
+import math
 import sys
-import tempfile
 from pathlib import Path
 from typing import Any
 
+from dskv.data.arrays import Rows
+from dskv.data.locations import is_url, located, temporary_folder
 from dskv.errors import InputError
+
+BACKGROUND_BYTES = 1 << 30
+RESIDENT_BYTES_A_THREAD = 64 << 20
 
 
 def setting(name: str, default: Any = None) -> Any:
@@ -20,7 +22,7 @@ def setting(name: str, default: Any = None) -> Any:
 
 def active_client() -> Any:
     """The current `distributed.Client`, or None for threads."""
-    if "distributed" not in sys.modules:
+    if "distributed" not in sys.modules or setting("ignore_client"):
         return None
     try:
         return sys.modules["distributed"].default_client()
@@ -34,11 +36,29 @@ def thread_count() -> int:
     return int(setting("threads", CPU_COUNT))
 
 
-def chosen_work_folder() -> Path | None:
-    """The folder that the user named, whose contents outlive this process."""
+def total_threads() -> int:
+    """How many tasks can run at once, here or on the cluster."""
+    client = active_client()
+    return thread_count() if client is None else max(1, sum(client.nthreads().values()))
+
+
+def is_too_large(matrix: Rows) -> bool:
+    """Whether a background is over what each worker should hold whole."""
+    return math.prod(matrix.shape) * matrix.dtype.itemsize > setting("background_bytes", BACKGROUND_BYTES)
+
+
+def resident_bytes() -> int:
+    """How much of one side's prepared vectors the workers keep in memory, between them."""
+    return setting("resident_bytes_a_thread", RESIDENT_BYTES_A_THREAD) * max(2, total_threads())
+
+
+def chosen_work_folder() -> Any:
+    """The folder or URL that the user named, whose contents outlive this process, or None."""
     name = setting("work_dir")
     if name is None:
         return None
+    if is_url(name):
+        return located(name)
     try:
         Path(name).mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -46,12 +66,5 @@ def chosen_work_folder() -> Path | None:
     return Path(name).resolve()
 
 
-def work_folder() -> Path:
-    return chosen_work_folder() or _temporary_folder()
-
-
-@functools.cache
-def _temporary_folder() -> Path:
-    folder = Path(tempfile.mkdtemp(prefix="dskv-"))
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    return folder
+def work_folder() -> Any:
+    return chosen_work_folder() or temporary_folder()

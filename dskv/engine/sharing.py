@@ -1,32 +1,52 @@
 """The work folder: arrays stored under a hash of what they hold or of what made them."""
 
+import atexit
 import io
 import pickle
+import uuid
+import weakref
 from collections.abc import Callable
-from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from dskv.data.arrays import Rows, content_hash
-from dskv.data.store import Contents, StoredArray, open_store, write_store
+from dskv.data.locations import is_url, remove_tree
+from dskv.data.store import Contents, StoredArray, has_record, open_store, write_in_place, write_store
+from dskv.engine.graph import Spilled
+from dskv.engine.remote import check_workers
 from dskv.engine.settings import active_client, work_folder
 from dskv.errors import InputError
 
 INLINE_BYTES = 64 << 10
 
 
-def stored(folder: Path, name: str, make: Callable[[], Rows]) -> StoredArray:
+class Scratch:
+    """A folder inside the work folder, removed when the process that made it lets go of it."""
+
+    def __init__(self, purpose: str) -> None:
+        self.folder = work_folder() / f"{purpose}-{uuid.uuid4().hex}"
+        self.folder.mkdir(exist_ok=True)
+        weakref.finalize(self, remove_tree, self.folder)
+
+    def keep(self) -> None:
+        """Leave it until this process ends, for references that may outlive their maker."""
+        atexit.register(id, self)
+
+
+def stored(folder: Any, name: str, make: Callable[[], Rows]) -> StoredArray:
     """The array kept under `name`, which `make` supplies the first time."""
     path = folder / f"{name}.zarr"
-    if not path.exists():
+    if not has_record(path):
         values = make()
-        dims = tuple(f"axis_{axis}" for axis in range(len(values.shape)))
+        contents = Contents(
+            "work", {"values": (tuple(f"axis_{n}" for n in range(len(values.shape))), values)}
+        )
         try:
-            write_store(path, Contents("work", {"values": (dims, values)}), overwrite=False)
+            # Objects are written whole, and any other writer of this name writes the same ones.
+            write_in_place(path, contents) if is_url(path) else write_store(path, contents, overwrite=False)
         except (InputError, OSError):
-            if not path.exists():  # Otherwise another task stored the same values first.
+            if not has_record(path):  # Otherwise another task stored the same values first.
                 raise
     return open_store(path, "work").array("values")
 
@@ -37,17 +57,19 @@ def reference(array: Rows) -> Rows:
         return np.array(array)
     if not isinstance(array, StoredArray):
         array = stored(work_folder(), content_hash(array), lambda: array)
-    _require_visible(array.location)
+    check_workers(active_client(), array.location)
     return array
 
 
-def freeze(value: Any) -> bytes:
+def freeze(value: Any, put: Callable[[np.ndarray], Rows] = reference) -> bytes:
     """Serialise a value for a task graph, with its large arrays as references. It never reaches a file."""
 
     class Freezer(pickle.Pickler):
         def persistent_id(self, part: Any) -> Any:
+            if isinstance(part, StoredArray) and put is reference:
+                check_workers(active_client(), part.location)
             is_large = isinstance(part, np.ndarray) and part.nbytes > INLINE_BYTES
-            return reference(part) if is_large and part.dtype.kind in "biuf" else None
+            return put(part) if is_large and part.dtype.kind in "biuf" else None
 
     buffer = io.BytesIO()
     Freezer(buffer, pickle.HIGHEST_PROTOCOL).dump(value)
@@ -62,14 +84,6 @@ def thaw(frozen: bytes) -> Any:
     return Thawer(io.BytesIO(frozen)).load()
 
 
-def _require_visible(location: str) -> None:
-    if "://" in location:
-        return
-    with suppress(StopIteration):
-        blind = next(
-            worker for worker, seen in active_client().run(Path(location).exists).items() if not seen
-        )
-        raise InputError(
-            f"the worker {blind} cannot see {location}: keep stores and --work-dir on storage that "
-            "every worker mounts at the same path"
-        )
+def spill(value: Any, folder: Any) -> Spilled:
+    """For a task's result that should wait in a scratch folder, not in a worker's memory."""
+    return Spilled(freeze(value, lambda array: stored(folder, uuid.uuid4().hex, array.view)))

@@ -51,10 +51,11 @@ def block_spans(length: int) -> list[slice]:
 
 @dataclass(frozen=True)
 class Side:
-    """`blocks[i]` holds the entries `block_spans(length)[i]`."""
+    """`blocks[i]` holds the entries `block_spans(length)[i]`. `scratch` keeps spilled blocks' files alive."""
 
     blocks: list[Held]
     length: int
+    scratch: Any = None
 
 
 @dataclass(frozen=True)
@@ -116,7 +117,8 @@ def run_pass(
     consumer: Consumer,
     label: str,
     triangle: bool = False,
-    tile_shape: tuple[int, int] = TILE_SHAPE,
+    tile_shape: tuple[int, ...] = TILE_SHAPE,
+    resumable: bool = True,
 ) -> Any:
     """Give the consumer every tile or, with `triangle`, every tile that reaches above the diagonal."""
     held = graph.hold(consumer)
@@ -133,7 +135,7 @@ def run_pass(
         for rows, columns in task_rectangles(matrix.shape)
         if not triangle or row_spans[rows][0].start < column_spans[columns][-1].stop - 1
     ]
-    return graph.reduce(calls, consumer.merge, label)
+    return graph.reduce(calls, consumer.merge, label, resumable)
 
 
 def task_rectangles(shape: tuple[int, int]) -> list[tuple[slice, slice]]:

@@ -15,6 +15,7 @@ import polars as pl
 from numpy.lib.stride_tricks import sliding_window_view
 
 from dskv.data.arrays import Rows
+from dskv.data.locations import is_url, local_copy, located
 from dskv.data.output import PathLike
 from dskv.errors import InputError
 from dskv.formats.codes import coded_text, numbered
@@ -118,7 +119,7 @@ def read_ark(path: PathLike) -> tuple[pl.Series, Rows]:
         # Reading the record where the index stopped reports truncation and mixed dimensions at once.
         if next(_ark_records(path, end, first), None) is None:
             files = np.zeros(len(offsets), np.int32)
-            return keys, ArkRows([Path(path).resolve()], files, offsets, first.size, first.dtype)
+            return keys, ArkRows([local_copy(path).resolve()], files, offsets, first.size, first.dtype)
     return _decoded(_ark_records(path))
 
 
@@ -203,16 +204,19 @@ def _locate(names: pl.Series, scp: PathLike) -> list[Path]:
 
     The nearest wins, since another experiment may well have arks of the same names.
     """
-    roots = list(dict.fromkeys([*Path(scp).absolute().parents, *Path(scp).resolve().parents, Path.cwd()]))
+    file = located(scp)
+    roots = list(dict.fromkeys([*file.absolute().parents, *file.resolve().parents, Path.cwd()]))
     paths = []
     for name in names:
         with reading(f"{scp}: {shown(name)}", "a path"):
-            places = (root / name for root in roots)
+            # A file may point to a URL only beside itself, so that reading one never calls another host.
+            beside = is_url(scp) and name.startswith(str(file.parents[-1]))
+            places = [located(name)] if beside else [] if is_url(name) else (root / name for root in roots)
             found = next((place for place in places if place.is_file()), None)
         if found is None:
             raise InputError(
                 f"{scp} points to {name}, which is not there: run from the recipe's root, correct the paths, "
                 "or pass the ark itself"
             )
-        paths.append(found)
+        paths.append(local_copy(found))
     return paths

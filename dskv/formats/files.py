@@ -10,6 +10,7 @@ from typing import Any
 
 from polars.exceptions import PolarsError
 
+from dskv.data.locations import local_copy
 from dskv.data.output import PathLike, atomic_output
 from dskv.errors import InputError
 
@@ -27,13 +28,15 @@ _SIGNATURES = {
 
 def suffix(path: PathLike) -> str:
     """The suffix that names the format: `.csv` for `a.CSV.gz`."""
-    name = Path(path)
+    name = Path(str(path))
     return (Path(name.stem) if name.suffix.lower() in COMPRESSED_SUFFIXES else name).suffix.lower()
 
 
 def require_uncompressed(path: PathLike) -> None:
-    if Path(path).suffix.lower() in COMPRESSED_SUFFIXES:
-        raise InputError(f"{path}: this format cannot be compressed; drop {Path(path).suffix} from the name")
+    if Path(str(path)).suffix.lower() in COMPRESSED_SUFFIXES:
+        raise InputError(
+            f"{path}: this format cannot be compressed; drop {Path(str(path)).suffix} from the name"
+        )
 
 
 def shown(text: Any) -> str:
@@ -59,10 +62,11 @@ def reading(path: PathLike, what: str, *also: type[BaseException]) -> Iterator[N
 def container(path: PathLike) -> str | None:
     """What the first bytes say the file is, or None for plain text and Kaldi's files."""
     with reading(path, "a file"):
-        if Path(path).exists() and not Path(path).is_file():
-            kind = "a folder" if Path(path).is_dir() else "a pipe or device"
+        local = local_copy(path)
+        if local.exists() and not local.is_file():
+            kind = "a folder" if local.is_dir() else "a pipe or device"
             raise InputError(f"{path} is {kind}: name a plain file")
-        with Path(path).open("rb") as stream:
+        with local.open("rb") as stream:
             start = stream.read(16)
     if not start:
         raise InputError(f"{path} is empty: check the step that wrote it")
@@ -74,7 +78,7 @@ def open_input(path: PathLike) -> Iterator[Any]:
     """The file's bytes, decompressed."""
     kind = container(path)
     opener: Any = {"gzip": gzip.open, "bz2": bz2.open}.get(kind or "", open)
-    with reading(path, kind or "a file"), opener(path, "rb") as stream:
+    with reading(path, kind or "a file"), opener(local_copy(path), "rb") as stream:
         yield stream
 
 
@@ -91,7 +95,7 @@ def staged(path: PathLike, overwrite: bool) -> Iterator[Path]:
 @contextmanager
 def open_output(path: PathLike, overwrite: bool) -> Iterator[Any]:
     """A stream that compresses as the name says, and whose file appears only on success."""
-    ending = Path(path).suffix.lower()
+    ending = Path(str(path)).suffix.lower()
     with staged(path, overwrite) as staging, staging.open("wb") as stream:
         if ending == ".gz":
             with gzip.GzipFile("", "wb", compresslevel=2, fileobj=stream, mtime=0) as packed:

@@ -11,6 +11,7 @@ import polars as pl
 from dskv.data.arrays import row_runs
 from dskv.data.embeddings import MAX_DIM, float_type
 from dskv.data.ids import require_unique
+from dskv.data.locations import local_copy
 from dskv.data.output import PathLike
 from dskv.data.trials import ScoreList, TrialList
 from dskv.errors import InputError
@@ -73,7 +74,7 @@ def _open(path: PathLike) -> Iterator[_Datasets]:
     if container(path) != "hdf5":
         raise InputError(f"{path} is not an HDF5 file: check which file it is")
     faults = (KeyError, TypeError, RuntimeError, OverflowError, MemoryError)
-    with reading(path, "HDF5", *faults), h5py.File(path, "r") as file:
+    with reading(path, "HDF5", *faults), h5py.File(local_copy(path), "r") as file:
         yield _Datasets(file, path)
 
 

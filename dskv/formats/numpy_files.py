@@ -10,6 +10,7 @@ import polars as pl
 
 from dskv.data.embeddings import Embeddings
 from dskv.data.ids import as_text, row_numbers
+from dskv.data.locations import local_copy, located
 from dskv.data.output import PathLike
 from dskv.errors import InputError
 from dskv.formats.files import reading, shown
@@ -30,7 +31,7 @@ def _as_rows(array: np.ndarray) -> np.ndarray:
 
 def _mapped(path: PathLike) -> np.ndarray:
     with reading(path, "a NumPy array of numbers", *_FAULTS):
-        return _as_rows(np.load(path, mmap_mode="r", allow_pickle=False))
+        return _as_rows(np.load(local_copy(path), mmap_mode="r", allow_pickle=False))
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class _RemappedRows:
 
 
 def ids_path(path: PathLike) -> Path:
-    return Path(path).with_suffix(".ids")
+    return located(path).with_suffix(".ids")
 
 
 def read_npy(path: PathLike) -> Embeddings:
@@ -63,7 +64,7 @@ def read_npy(path: PathLike) -> Embeddings:
         ids = row_numbers(count)
     if array.nbytes > KEPT_MAPPED_BYTES:
         return Embeddings(
-            ids, _RemappedRows(Path(path).resolve(), array.shape, array.dtype), origin=str(path)
+            ids, _RemappedRows(local_copy(path).resolve(), array.shape, array.dtype), origin=str(path)
         )
     return Embeddings(ids, np.asarray(array), origin=str(path))
 
@@ -72,7 +73,7 @@ def read_npz(path: PathLike) -> Embeddings:
     """One matrix, with ids and other columns beside it if there are any, or one vector a key."""
     with (
         reading(path, "NumPy arrays", *_FAULTS, *_ZIP_FAULTS),
-        zipfile.ZipFile(path) as archive,
+        zipfile.ZipFile(local_copy(path)) as archive,
     ):
         if sum(member.file_size for member in archive.infolist()) > MAX_NPZ_BYTES:
             raise InputError(

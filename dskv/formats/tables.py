@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 
 import polars as pl
 
 from dskv.data.arrays import spans
+from dskv.data.locations import local_copy
 from dskv.data.output import PathLike
 from dskv.errors import InputError
 from dskv.formats.files import container, reading, shown, suffix
@@ -144,7 +144,7 @@ def first_true(flags: pl.Series) -> int:
 @contextmanager
 def scan_parquet(path: PathLike) -> Iterator[pl.LazyFrame]:
     with reading(path, "Parquet", pl.exceptions.PanicException):
-        scan = pl.scan_parquet(Path(path), glob=False, hive_partitioning=False)
+        scan = pl.scan_parquet(local_copy(path), glob=False, hive_partitioning=False)
         kinds = pl.selectors
         # Every flat column becomes a number, a flag or text, as in the other formats.
         yield scan.with_columns(

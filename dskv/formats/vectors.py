@@ -3,7 +3,6 @@
 import zipfile
 from collections.abc import Iterator
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ import polars as pl
 
 from dskv.data.arrays import spans
 from dskv.data.embeddings import Embeddings, float_type
+from dskv.data.locations import located
 from dskv.data.output import PathLike
 from dskv.data.store import column_values, is_store, open_store
 from dskv.errors import InputError
@@ -67,7 +67,7 @@ def write_embeddings(
         if ending == ".ark":
             _write_ark(embeddings, stream, text)
         elif ending == ".scp":
-            ark = Path(path).absolute().with_suffix(".ark")
+            ark = located(path).absolute().with_suffix(".ark")
             offsets = _write_ark(embeddings, outputs.enter_context(open_output(ark, overwrite)), text)
             for run in _runs(embeddings):
                 stream.write(

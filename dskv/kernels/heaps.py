@@ -11,29 +11,30 @@ def _is_worse(score: float, row: int, other_score: float, other_row: int) -> boo
 
 
 @kernel()
+def offer(scores: np.ndarray, rows: np.ndarray, score: float, row: int) -> None:
+    """Put an entry in place of a heap's root, which is its worst, unless it is worse still."""
+    if _is_worse(score, row, scores[0], rows[0]):
+        return
+    place = 0
+    while 2 * place + 1 < len(scores):
+        child = 2 * place + 1
+        if child + 1 < len(scores) and _is_worse(
+            scores[child + 1], rows[child + 1], scores[child], rows[child]
+        ):
+            child += 1
+        if _is_worse(score, row, scores[child], rows[child]):
+            break
+        scores[place], rows[place] = scores[child], rows[child]
+        place = child
+    scores[place], rows[place] = score, row
+
+
+@kernel()
 def push_tile(tile: np.ndarray, first_row: int, scores: np.ndarray, rows: np.ndarray) -> None:
-    """Offer `tile[i, j]`, of row `first_row + i`, to heap j, whose root is its worst. NaN is no trial."""
-    size = scores.shape[1]
+    """Offer `tile[i, j]`, of row `first_row + i`, to heap j. NaN is no trial."""
     worst = scores[:, 0].copy()
     for offset in range(len(tile)):
-        row = first_row + offset
         for column in range(tile.shape[1]):
-            score = tile[offset, column]
-            if not score >= worst[column] or _is_worse(score, row, scores[column, 0], rows[column, 0]):
-                continue
-            place = 0
-            while 2 * place + 1 < size:
-                child = 2 * place + 1
-                if child + 1 < size and _is_worse(
-                    scores[column, child + 1],
-                    rows[column, child + 1],
-                    scores[column, child],
-                    rows[column, child],
-                ):
-                    child += 1
-                if _is_worse(score, row, scores[column, child], rows[column, child]):
-                    break
-                scores[column, place], rows[column, place] = scores[column, child], rows[column, child]
-                place = child
-            scores[column, place], rows[column, place] = score, row
-            worst[column] = scores[column, 0]
+            if tile[offset, column] >= worst[column]:
+                offer(scores[column], rows[column], tile[offset, column], first_row + offset)
+                worst[column] = scores[column, 0]

@@ -9,6 +9,7 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import intrinsic
 
 from dskv.kernels.compile import kernel
+from dskv.kernels.heaps import offer
 
 WORD_BITS = 64
 HALVINGS = 12
@@ -188,6 +189,38 @@ def mark_neighbours(
             nearness[place] = -_exact_nearness(queries[row], background[other], lengths[other])
         for place in np.argsort(nearness[:count], kind="mergesort")[:wanted]:
             sets[row, unsure[place] // WORD_BITS] |= np.uint64(1) << np.uint64(unsure[place] % WORD_BITS)
+
+
+@kernel()
+def push_neighbours(
+    rough: np.ndarray,
+    errors: np.ndarray,
+    lowest: np.ndarray,
+    own: np.ndarray,
+    queries: np.ndarray,
+    background: np.ndarray,
+    lengths: np.ndarray,
+    first_row: int,
+    nearness: np.ndarray,
+    rows: np.ndarray,
+) -> None:
+    """Offer one part of the background to each query's heap, by exact nearness.
+
+    Only entries that could beat the heap's worst, which is `lowest` on the scale of `rough`, are computed.
+    """
+    size = nearness.shape[1]
+    for row in range(len(rough)):
+        values, bound = rough[row], lowest[row]
+        if bound == -np.inf and size < len(values):
+            bound = kth_largest(values, size)
+        for word in range(-(-len(values) // WORD_BITS)):
+            bits = _at_least(values, word, np.float32(bound - 2 * errors[row]))
+            while bits:
+                other = word * WORD_BITS + np.intp(trailing_zeros(bits))
+                bits &= bits - np.uint64(1)
+                if first_row + other != own[row]:
+                    exact = _exact_nearness(queries[row], background[other], lengths[other])
+                    offer(nearness[row], rows[row], exact, first_row + other)
 
 
 @kernel(reorder=True)

@@ -8,7 +8,8 @@ import numpy as np
 import polars as pl
 
 from dskv.data.output import PathLike
-from dskv.data.store import Contents, Store, column_values, open_store, write_store
+from dskv.data.store import Contents, Store, StoredArray, column_values, open_store, write_store
+from dskv.engine.settings import is_too_large
 from dskv.errors import InputError
 
 # A stored kind can only name a dataclass of these modules, which load as they are needed.
@@ -37,9 +38,9 @@ def load_model(path: PathLike) -> Any:
 
 
 def _encode(value: Any, name: str, contents: Contents) -> Any:
-    if isinstance(value, pl.Series | np.ndarray):
+    if isinstance(value, pl.Series | np.ndarray | StoredArray):
         array = column_values(value) if isinstance(value, pl.Series) else value
-        contents.variables[name] = (tuple(f"{name}_{axis}" for axis in range(array.ndim)), array)
+        contents.variables[name] = (tuple(f"{name}_{axis}" for axis in range(len(array.shape))), array)
         return {"ids" if isinstance(value, pl.Series) else "array": name}
     if isinstance(value, tuple):
         return [_encode(part, f"{name}_{place}", contents) for place, part in enumerate(value)]
@@ -52,18 +53,21 @@ def _encode(value: Any, name: str, contents: Contents) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def _decode(value: Any, store: Store) -> Any:
+def _decode(value: Any, store: Store, lazy: bool = False) -> Any:
     match value:
         case list():
             return tuple(_decode(part, store) for part in value)
         case {"array": name}:
-            return store.load(name)
+            array = store.array(name)
+            return array if lazy and is_too_large(array) else array[...]
         case {"ids": name}:
             return store.column(name).rename("id")
         case {"json": record}:
             return record
         case {"kind": kind, "fields": fields}:
-            return _part_type(kind, store)(**{name: _decode(part, store) for name, part in fields.items()})
+            part = _part_type(kind, store)
+            may_stay = {field.name for field in dataclasses.fields(part) if field.metadata.get("lazy")}
+            return part(**{name: _decode(item, store, name in may_stay) for name, item in fields.items()})
     return value
 
 

@@ -1,13 +1,10 @@
 """Vectors in the form that the pair kernel wants, and the kernel itself."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
-
-if TYPE_CHECKING:
-    from dskv.kernels.products import Panels
 
 
 @dataclass
@@ -20,7 +17,7 @@ class Prepared:
     vectors: np.ndarray
     terms: np.ndarray | None = None
     extras: dict[str, np.ndarray] = field(default_factory=dict)
-    _panels: "Panels | None" = None
+    _panels: Any = None
 
     def __len__(self) -> int:
         return len(self.vectors)
@@ -35,11 +32,12 @@ class Prepared:
         """Dask places tasks by the size of what they need."""
         return self.vectors.nbytes + sum(values.nbytes for values in self.extras.values())
 
-    def panels(self) -> "Panels":
+    def panels(self, arrange: Callable[[np.ndarray], Any] | None = None) -> Any:
+        """The vectors as a dense kernel wants its columns, made once."""
         from dskv.kernels.products import pack
 
         if self._panels is None:
-            self._panels = pack(self.vectors)
+            self._panels = (arrange or pack)(self.vectors)
         return self._panels
 
     @staticmethod

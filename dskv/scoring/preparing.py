@@ -1,19 +1,20 @@
 """From embeddings to a matrix: the per-vector work of a system, done once for each side."""
 
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from dskv.data.arrays import Rows, SelectedRows, spans
-from dskv.data.embeddings import Embeddings, naming_faults
+from dskv.data.embeddings import Embeddings, checked, naming_faults
 from dskv.data.ids import positions
+from dskv.data.store import StoredArray, StoreWriter
 from dskv.engine import graph
 from dskv.engine.graph import Call, Held
-from dskv.engine.settings import chosen_work_folder, work_folder
+from dskv.engine.settings import chosen_work_folder, is_too_large, resident_bytes, work_folder
 from dskv.engine.tiles import Matrix, Side, block_spans
 from dskv.engine.vectors import REDUCTION_ROWS, row_calls, rows_from
 from dskv.scoring.enrolling import GroupedBlock, Groups, MeanScoreKernel
@@ -64,11 +65,44 @@ def _transform(vectors: np.ndarray, run: slice, chain: Chain) -> np.ndarray:
     return apply_chain(chain, vectors)
 
 
+def as_background(entries: Entries) -> ReferenceSet:
+    """The same, but written to the work folder by the tasks if it is too large for each worker to hold."""
+    with naming_faults(entries.ids, entries.origin):
+        first = apply_chain(entries.chain, checked(entries.vectors[:1]))
+    shape = len(entries.ids), first.shape[1]
+    if not is_too_large(np.broadcast_to(first, shape)):
+        return transformed(entries)
+    from dskv.engine.sharing import Scratch
+
+    scratch = Scratch("background")
+    array, owned = StoreWriter(f"{scratch.folder}/vectors.zarr").create_rows(
+        "vector", ("row", "dim"), shape, first.dtype
+    )
+    calls = row_calls(
+        entries.vectors, spans(shape[0], owned), _write_rows, graph.hold((entries.chain, array))
+    )
+    with naming_faults(entries.ids, entries.origin):
+        graph.compute(calls, "transform")
+    weakref.finalize(array, id, scratch)  # The files last as long as the reference to them.
+    return ReferenceSet(entries.ids, array)
+
+
+def _write_rows(vectors: np.ndarray, run: slice, job: tuple[Chain, StoredArray]) -> None:
+    job[1][run] = apply_chain(job[0], vectors)
+
+
 def build_matrix(
-    system: System, models: Embeddings | Groups, tests: Embeddings, distinct_counts: np.ndarray | None
+    system: System,
+    models: Embeddings | Groups,
+    tests: Embeddings,
+    distinct_counts: np.ndarray | None,
+    may_spill: bool = True,
 ) -> Matrix:
-    """`distinct_counts` lists the enrolment counts that the scorer must know, or is None to take all as 1."""
-    job = _Job(system, distinct_counts)
+    """`distinct_counts` lists the enrolment counts that the scorer must know, or is None to take all as 1.
+
+    With `may_spill`, a large side waits in the work folder. That suits a grid, whose tasks use a block many times.
+    """
+    job = _Job(system, distinct_counts, may_spill)
     columns = job.side(Entries.of(system, tests), is_model=False)
     kernel = job.kernel()
     if models is tests and job.is_symmetric:
@@ -91,7 +125,8 @@ class _Plan:
 class _Job:
     """One system's scorer and cohort, held where the tasks run."""
 
-    def __init__(self, system: System, distinct_counts: np.ndarray | None) -> None:
+    def __init__(self, system: System, distinct_counts: np.ndarray | None, may_spill: bool = True) -> None:
+        self.may_spill = may_spill
         self.system, self.normalisation = system, system.normalisation
         self.uses_counts = distinct_counts is not None
         self.is_symmetric = not self.uses_counts and (
@@ -116,7 +151,13 @@ class _Job:
     def side(self, entries: Entries, is_model: bool) -> Side:
         normalise = self.normalisation is not None and self.normalisation.needs(is_model)
         length = len(entries.ids)
-        return Side(self._blocks(entries, block_spans(length), is_model, normalise), length)
+        scratch, size = None, length * self.system.scorer.prepared_bytes(entries.vectors.shape[1])
+        if self.may_spill and size > resident_bytes():
+            from dskv.engine.sharing import Scratch
+
+            scratch = Scratch("prepared")
+        blocks = self._blocks(entries, block_spans(length), is_model, normalise, scratch and scratch.folder)
+        return Side(blocks, length, scratch)
 
     def grouped_side(self, models: Groups) -> Side:
         source = models.embeddings
@@ -131,7 +172,9 @@ class _Job:
         ]
         return Side(graph.persist(calls, "group"), len(models.ids))
 
-    def _blocks(self, entries: Entries, runs: list[slice], is_model: bool, normalise: bool) -> list[Held]:
+    def _blocks(
+        self, entries: Entries, runs: list[slice], is_model: bool, normalise: bool, spill_to: Any = None
+    ) -> list[Held]:
         identities = entries.ids if entries.identities is None else entries.identities
         background, counts = self.system.scorer.reference(), None
         if self.uses_counts and is_model:
@@ -145,7 +188,7 @@ class _Job:
             else None,
         )
         cohort = self._cohort(as_models=not is_model) if normalise else None
-        arguments = graph.hold(plan), self.scorer, self.held_normalisation, cohort
+        arguments = graph.hold(plan), self.scorer, self.held_normalisation, cohort, spill_to
         with naming_faults(entries.ids, entries.origin):
             calls = row_calls(entries.vectors, runs, _prepare, *arguments)
             return graph.persist(calls, "prepare models" if is_model else "prepare tests")
@@ -158,7 +201,7 @@ class _Job:
             cohort = self.normalisation.cohort
             entries = Entries(cohort.ids, cohort.vectors, (), "the cohort")
             blocks = self._blocks(entries, block_spans(len(cohort)), as_models, is_normalised)
-            self.cohorts[as_models] = _made(_whole, blocks)
+            self.cohorts[as_models] = _made(Prepared.join, blocks)
         return self.cohorts[as_models]
 
 
@@ -166,14 +209,8 @@ def _made(function: Callable[..., Any], *arguments: Any) -> Held:
     return graph.persist([Call(function, *arguments)], "set up")[0]
 
 
-def _ready(scorer: Scorer, cache: Path | None) -> Scorer:
+def _ready(scorer: Scorer, cache: Any) -> Scorer:
     return scorer.ready(cache)
-
-
-def _whole(blocks: list[Prepared]) -> Prepared:
-    cohort = Prepared.join(blocks)
-    cohort.panels()
-    return cohort
 
 
 def _prepare(
@@ -183,7 +220,8 @@ def _prepare(
     scorer: Scorer,
     normalisation: Normalisation | None,
     cohort: Prepared | None,
-) -> Prepared:
+    spill_to: Any,
+) -> Held:
     parts = []
     for strip in spans(len(vectors), STRIP_ROWS):
         graph.checkpoint()
@@ -200,4 +238,8 @@ def _prepare(
                     prepared, extras=normalisation.statistics(scorer.kernel(), prepared, cohort, own)
                 )
         parts.append(prepared)
-    return Prepared.join(parts)
+    if spill_to is None:
+        return Prepared.join(parts)
+    from dskv.engine.sharing import spill
+
+    return spill(Prepared.join(parts), spill_to)

@@ -4,19 +4,15 @@ A reordered tile would draw on every chunk of the store. So the grid is copied t
 passes: bands of whole rows have their columns reordered, then bands of whole columns their rows.
 """
 
-import atexit
-import shutil
-import tempfile
-from pathlib import Path
-
 import numpy as np
 
 from dskv.data.arrays import spans
-from dskv.data.store import Contents, StoredArray, create_store, open_store
+from dskv.data.locations import remove_tree
+from dskv.data.store import StoredArray, StoreWriter
 from dskv.data.trials import TrialGrid
 from dskv.engine import graph, outputs
 from dskv.engine.graph import Call
-from dskv.engine.settings import work_folder
+from dskv.engine.sharing import Scratch
 from dskv.engine.tiles import Kernel, Matrix
 from dskv.scoring.sources import Source, StoredGrid
 
@@ -25,25 +21,25 @@ BAND = 512
 
 def reordered(source: Source, rows: np.ndarray, columns: np.ndarray, grid: TrialGrid) -> Matrix:
     """Entry (i, j) is the stored entry (rows[i], columns[j]). A triangle must be symmetric."""
-    folder = Path(tempfile.mkdtemp(prefix="reordered-", dir=work_folder()))
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    scratch = Scratch("reordered")
+    writer = StoreWriter(f"{scratch.folder}/scores.zarr")
     matrix, dims = source.matrix(), ("model", "segment")
     chunks = min(BAND, matrix.shape[0]), min(BAND, outputs.chunk_shape(matrix.shape)[1])
-    with create_store(folder / "scores.zarr", Contents("work", {}), overwrite=False) as store:
-        array = store.create("score", dims, matrix.shape, np.float32, chunks)
-        half = store.create("half", dims, matrix.shape, np.float32, chunks)
-        order = graph.hold(columns)
-        calls = [
-            Call(_reorder_columns, matrix.kernel, band, order, grid.triangle, half)
-            for band in spans(len(rows), BAND)
-        ]
-        graph.compute(calls, "reorder tests")
-        order = graph.hold(rows)
-        calls = [Call(_reorder_rows, half, band, order, array) for band in spans(len(columns), chunks[1])]
-        graph.compute(calls, "reorder models")
-        shutil.rmtree(Path(half.location) / half.name)
-    whole = TrialGrid(grid.models, grid.segments)
-    return StoredGrid(open_store(folder / "scores.zarr").array("score"), whole, source.about).matrix()
+    array, half = (writer.create(name, dims, matrix.shape, np.float32, chunks) for name in ("score", "half"))
+    order = graph.hold(columns)
+    calls = [
+        Call(_reorder_columns, matrix.kernel, band, order, grid.triangle, half)
+        for band in spans(len(rows), BAND)
+    ]
+    graph.compute(calls, "reorder tests")
+    order = graph.hold(rows)
+    graph.compute(
+        [Call(_reorder_rows, half, band, order, array) for band in spans(len(columns), chunks[1])],
+        "reorder models",
+    )
+    remove_tree(f"{half.location}/{half.name}")
+    scratch.keep()
+    return StoredGrid(array, TrialGrid(grid.models, grid.segments), source.about).matrix()
 
 
 def _reorder_columns(kernel: Kernel, band: slice, order: np.ndarray, triangle: bool, to: StoredArray) -> None:

@@ -1,12 +1,12 @@
 """What a scorer is, and the two that need no training."""
 
-from dataclasses import dataclass
-from pathlib import Path
-from typing import ClassVar
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
 
 import numpy as np
 import polars as pl
 
+from dskv.data.arrays import SelectedRows
 from dskv.scoring.prepared import PairKernel, Prepared
 from dskv.scoring.transforms import lengths
 
@@ -29,21 +29,21 @@ class Batch:
 
 @dataclass(frozen=True)
 class ReferenceSet:
-    """A background or a cohort, as it leaves the transform chain."""
+    """A background or a cohort, as it leaves the transform chain. A very large one stays in its store."""
 
     kind: ClassVar[str] = "reference-set"
     ids: pl.Series
-    vectors: np.ndarray
+    vectors: Any = field(metadata={"lazy": True})
 
     def __len__(self) -> int:
-        return len(self.vectors)
+        return len(self.ids)
 
     def own_rows(self, vectors: np.ndarray, namesakes: np.ndarray | None) -> np.ndarray:
         """The row that is each vector itself, with the same id and the same values, or -1."""
         own = np.full(len(vectors), -1, np.int32)
         if namesakes is not None:
             named = np.flatnonzero(namesakes >= 0)
-            gaps = np.linalg.norm(vectors[named] - self.vectors[namesakes[named]], axis=1)
+            gaps = np.linalg.norm(vectors[named] - SelectedRows(self.vectors, namesakes[named])[:], axis=1)
             same = named[gaps <= SAME_VECTOR_TOLERANCE * np.linalg.norm(vectors[named], axis=1)]
             own[same] = namesakes[same]
         return own
@@ -63,6 +63,10 @@ class Scorer:
     def kernel(self) -> PairKernel:
         return PairKernel()
 
+    def prepared_bytes(self, dim: int) -> int:
+        """About how much memory a prepared vector takes, for input of this dimension."""
+        return 4 * dim
+
     def reference(self) -> ReferenceSet | None:
         """The set that a vector must not find itself in."""
         return None
@@ -71,7 +75,7 @@ class Scorer:
         """The scorer for models that have these distinct numbers of enrolment vectors."""
         return self
 
-    def ready(self, cache: Path | None) -> "Scorer":
+    def ready(self, cache: Any) -> "Scorer":
         """Runs once a job, where the tasks run, to build what `prepare` needs."""
         return self
 
@@ -99,6 +103,9 @@ class Euclidean(Scorer):
 
         vectors, each = np.asarray(batch.vectors, np.float64), np.arange(len(batch.vectors))
         return Prepared(vectors, -0.5 * listed_products(vectors, vectors, each, each))
+
+    def prepared_bytes(self, dim: int) -> int:
+        return 8 * dim
 
     def kernel(self) -> PairKernel:
         return _DistanceKernel()

@@ -1,29 +1,24 @@
 """Shared nearest neighbour similarity (Asha et al., Interspeech 2014).
 
 The score is the share of two vectors' m nearest background vectors that they have in common. Each
-vector's set is found once and kept as bits, so a trial is one popcount.
+vector's set is found once and kept as bits, so a trial is one popcount. Against a huge background the
+sets are lists of rows instead, found a part of the background at a time.
 """
 
 from dataclasses import dataclass, field, replace
-from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
-from dskv.data.arrays import content_hash, spans
-from dskv.engine.graph import checkpoint
-from dskv.engine.vectors import rows_from
+from dskv.data.arrays import content_hash
 from dskv.errors import InputError, VectorFault, require_choice
+from dskv.scoring.neighbours import NeighbourSearch, SplitSearch
 from dskv.scoring.prepared import PairKernel, Prepared
 from dskv.scoring.scorers import Batch, ReferenceSet, Scorer
-from dskv.scoring.transforms import lengths, squared_lengths
-
-if TYPE_CHECKING:
-    from dskv.kernels.products import Panels
 
 MEASURES = ("cosine", "euclidean")
-STRIP_SIMILARITIES, SMALLEST_STRIP = 1 << 22, 96
-FLOAT32_ROUNDING = 2.0**-24
+# From this many background vectors, a set of under this share of them is quicker as a list.
+LISTS_FROM, LISTS_UNDER_SHARE = 1 << 17, 1 / 256
 
 
 @dataclass(frozen=True)
@@ -35,31 +30,64 @@ class Snns(Scorer):
     neighbors: int
     measure: str = "cosine"
     sweep: tuple[int, ...] = field(default=(), metadata={"stored": False})
-    search: "NeighbourSearch | None" = field(default=None, metadata={"stored": False})
+    search: NeighbourSearch | SplitSearch | None = field(default=None, metadata={"stored": False})
+    cache: tuple[Any, str] | None = field(default=None, metadata={"stored": False})
 
     def __post_init__(self) -> None:
         require_choice(self.measure, MEASURES, "SNNS measure")
-        check_neighbors((self.neighbors, *self.sweep), len(self.background))
+        check_neighbors(self.sizes, len(self.background))
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return tuple(dict.fromkeys((self.neighbors, *self.sweep)))
+
+    @property
+    def uses_lists(self) -> bool:
+        count = len(self.background)
+        is_sparse = count >= LISTS_FROM and max(self.sizes) < LISTS_UNDER_SHARE * count
+        return is_sparse or not isinstance(self.background.vectors, np.ndarray)
+
+    def prepared_bytes(self, dim: int) -> int:
+        return 4 * self.neighbors if self.uses_lists else len(self.background) // 8
 
     def reference(self) -> ReferenceSet:
         return self.background
 
     def kernel(self) -> PairKernel:
-        return _ShareKernel(self.neighbors)
+        return (_ListKernel if self.uses_lists else _ShareKernel)(self.neighbors)
 
-    def ready(self, cache: Path | None) -> "Snns":
-        return replace(self, search=NeighbourSearch.over(self.background.vectors, self.measure, cache))
+    def ready(self, cache: Any) -> "Snns":
+        vectors = self.background.vectors
+        search = (SplitSearch if self.uses_lists else NeighbourSearch).over(vectors, self.measure)
+        if cache is None:
+            return replace(self, search=search)
+        stem = f"neighbours-{self.measure}-{'lists' if self.uses_lists else 'bits'}-{content_hash(vectors)}"
+        return replace(self, search=search, cache=(cache, stem))
 
     def prepare(self, batch: Batch) -> Prepared:
-        assert self.search is not None
-        own = self.background.own_rows(batch.vectors, batch.namesakes)
-        sizes = list(dict.fromkeys((self.neighbors, *self.sweep)))
-        if max(sizes) == len(self.background) and own.max() >= 0:
-            cause = (
-                f"is in the background but cannot be its own neighbour: use under {max(sizes):,} neighbours"
-            )
+        own, largest = self.background.own_rows(batch.vectors, batch.namesakes), max(self.sizes)
+        if largest == len(self.background) and own.max() >= 0:
+            cause = f"is in the background but cannot be its own neighbour: use under {largest:,} neighbours"
             raise VectorFault(int(np.argmax(own >= 0)), cause)
-        return Prepared(self.search.first_sets(batch.vectors, own, sizes))
+        return Prepared(self._sets(batch.vectors, own))
+
+    def _sets(self, queries: np.ndarray, own: np.ndarray) -> np.ndarray:
+        """With a cache folder, sets are reused, and those of every size of the sweep are kept."""
+        search, sizes = self.search, self.sizes
+        assert search is not None
+        if self.cache is None:
+            return search.sets(queries, own, sizes[:1])[0]
+        from dskv.engine.sharing import stored
+
+        folder, stem = self.cache[0], f"{self.cache[1]}-{content_hash(queries, own)}"
+
+        def find() -> np.ndarray:
+            first, *others = search.sets(queries, own, sizes)
+            for size, sets in zip(sizes[1:], others, strict=True):
+                stored(folder, f"{stem}-{size}", sets.view)
+            return first
+
+        return stored(folder, f"{stem}-{sizes[0]}", find)[...]
 
     def __str__(self) -> str:
         return f"snns ({self.neighbors:,} {self.measure} neighbours among {len(self.background):,})"
@@ -85,90 +113,30 @@ class _ShareKernel(PairKernel):
         return np.divide(products, np.float32(self.neighbors), out=products)
 
 
-@dataclass(frozen=True)
-class NeighbourSearch:
-    """Exact neighbour sets: a float32 product, then float64 for the few entries that rounding could move.
-
-    The float32 pass sees `(x - centre) / scale`, where no background vector is longer than 1. For the
-    cosine `scale` is each vector's own length. For the distance, ranks are those of `q . b - |b|^2 / 2`.
-    """
-
-    background: np.ndarray
-    lengths: np.ndarray
-    panels: "Panels"
-    terms: np.ndarray | None
-    centre: np.ndarray | None
-    scale: float
-    cache: Path | None
-    fingerprint: str
-
-    @classmethod
-    def over(cls, background: np.ndarray, measure: str, cache: Path | None) -> "NeighbourSearch":
-        from dskv.kernels.products import pack_strips
-
-        strips, sizes = spans(len(background), 256), np.zeros(len(background))
-        terms, centre, scale = None, None, 1.0
-        if measure == "euclidean":
-            centre = background.mean(axis=0, dtype=np.float64)
-            squares = np.concatenate([squared_lengths(background[strip] - centre) for strip in strips])
-            scale = float(np.sqrt(squares.max())) or 1.0
-            terms = (-0.5 * squares / scale**2).astype(np.float32)
-
-        def rough(strip: slice) -> np.ndarray:
-            if centre is not None:
-                return (background[strip] - centre) / scale
-            sizes[strip] = lengths(background[strip])
-            return background[strip] * (1 / sizes[strip, None]).astype(background.dtype)
-
-        panels = pack_strips(map(rough, strips), background.shape, np.float32)
-        fingerprint = f"{measure}-{content_hash(background)}" if cache else ""
-        return cls(background, sizes, panels, terms, centre, scale, cache, fingerprint)
-
-    def first_sets(self, queries: np.ndarray, own: np.ndarray, sizes: list[int]) -> np.ndarray:
-        """The sets of the first size. With a cache folder they are reused, and those of all sizes kept."""
-        if self.cache is None:
-            return self.sets(queries, own, sizes[:1])[0]
-        from dskv.engine.sharing import stored
-
-        folder, stem = self.cache, f"neighbours-{self.fingerprint}-{content_hash(queries, own)}"
-
-        def search() -> np.ndarray:
-            first, *others = self.sets(queries, own, sizes)
-            for size, sets in zip(sizes[1:], others, strict=True):
-                stored(folder, f"{stem}-{size}", sets.view)
-            return first
-
-        return stored(folder, f"{stem}-{sizes[0]}", search)[...]
-
-    def sets(self, queries: np.ndarray, own: np.ndarray, sizes: list[int]) -> np.ndarray:
-        """Bits by size, query and word. Background row `own[i]` is never a neighbour of query i."""
+class _ListKernel(_ShareKernel):
+    def dense(self, rows: Prepared, columns: Prepared) -> np.ndarray:
         from dskv.kernels.compile import uniform
-        from dskv.kernels.products import dense_products
-        from dskv.kernels.selection import WORD_BITS, mark_neighbours
+        from dskv.kernels.index_lists import dense_overlaps
 
-        count, dim = self.background.shape
-        sets = np.empty((len(sizes), len(queries), -(-count // WORD_BITS)), np.uint64)
-        strips = -(-len(queries) // max(SMALLEST_STRIP, STRIP_SIMILARITIES // count))
-        height = -(-len(queries) // strips)
-        buffer = np.empty((height, count), np.float32)
-        for strip in spans(len(queries), height):
-            checkpoint()
-            exact = np.asarray(queries[strip], np.float64)
-            with rows_from(strip.start):
-                scaled, magnitudes = self._scaled(exact)
-            rough = dense_products(scaled.astype(np.float32), self.panels, None, self.terms, buffer)
-            themselves = np.flatnonzero(own[strip] >= 0)
-            rough[themselves, own[strip][themselves]] = -2 * magnitudes[themselves]
-            # One rounding for each term of the sum; the rest covers the inputs, the terms and the bounds.
-            errors = 1.01 * (dim + 8) * FLOAT32_ROUNDING * magnitudes
-            for place, size in enumerate(sizes):
-                references = uniform(exact), uniform(self.background), uniform(self.lengths)
-                mark_neighbours(rough, errors, *references, size, sets[place, strip])
-        return sets
+        shared = np.zeros((len(rows), len(columns)), np.float32)
+        dense_overlaps(uniform(rows.vectors), *columns.panels(_inverted), shared)
+        return self.finish(shared)
 
-    def _scaled(self, queries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The queries for the float32 pass, and a bound on the size of each one's results."""
-        if self.centre is None:
-            return queries / lengths(queries)[:, None], np.ones(len(queries))
-        scaled = (queries - self.centre) / self.scale
-        return scaled, np.sqrt(squared_lengths(scaled)) + 0.5
+    def pairs(
+        self, rows: Prepared, columns: Prepared, row_index: np.ndarray, column_index: np.ndarray
+    ) -> np.ndarray:
+        from dskv.kernels.compile import uniform
+        from dskv.kernels.index_lists import listed_overlaps
+
+        shared, places = (
+            np.empty(len(row_index), np.float32),
+            (uniform(i, np.intp) for i in (row_index, column_index)),
+        )
+        listed_overlaps(uniform(rows.vectors), uniform(columns.vectors), *places, shared)
+        return self.finish(shared)
+
+
+def _inverted(sets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Every member of every set in ascending order, and the set that holds each."""
+    order = np.argsort(sets, axis=None)
+    return sets.ravel()[order], (order // sets.shape[1]).astype(np.int32)

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from dskv.data.embeddings import Embeddings
-from dskv.data.ids import locate
+from dskv.data.ids import locate, renumbered
 from dskv.data.store import Store, StoredArray
 from dskv.data.trials import TrialGrid, TrialList, Trials, trials_from_store
 from dskv.engine.lists import listed_scores
@@ -81,13 +81,15 @@ class Comparison:
         used_rows, used_columns = _used(rows, len(models.ids)), _used(columns, len(tests))
         if models is tests:
             used_rows = used_columns = used_rows | used_columns
-        if self._prepared is not None or (used_rows.all() and used_columns.all()):
+        if self._prepared is not None:
             return listed_scores(self.matrix(), rows, columns)
-        # Prepare only the vectors that the list names.
-        tests = tests.take(np.flatnonzero(used_columns))
-        models = tests if self.models is self.tests else models.take(np.flatnonzero(used_rows))
-        matrix = build_matrix(self.system, models, tests, self.distinct_counts)
-        return listed_scores(matrix, _ranks(used_rows)[rows], _ranks(used_columns)[columns])
+        if not (used_rows.all() and used_columns.all()):  # Prepare only the vectors that the list names.
+            tests = tests.take(np.flatnonzero(used_columns))
+            models = tests if self.models is self.tests else models.take(np.flatnonzero(used_rows))
+        matrix = build_matrix(self.system, models, tests, self.distinct_counts, may_spill=False)
+        return listed_scores(
+            matrix, renumbered(rows, _ranks(used_rows)), renumbered(columns, _ranks(used_columns))
+        )
 
 
 def _used(indices: np.ndarray, length: int) -> np.ndarray:

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from dskv.data.arrays import row_runs
 from dskv.data.embeddings import Embeddings, naming_faults
 from dskv.data.enrolment import Enrolment
 from dskv.errors import InputError, require_choice
 from dskv.scoring.enrolling import Groups
 from dskv.scoring.normalisation import ADAPTIVE, DEFAULT_TOP, METHODS, Normalisation
-from dskv.scoring.preparing import Entries, transformed
+from dskv.scoring.preparing import Entries, as_background, transformed
 from dskv.scoring.scorers import Cosine, Euclidean
 from dskv.scoring.snns import Snns, check_neighbors
 from dskv.scoring.system import System
@@ -62,10 +63,11 @@ def fit_system(
             plda, system = replace(plda, length_norm="kaldi"), replace(system, enroll_rule="raw-mean")
         return replace(system, scorer=plda, history=history)
     if neighbors is not None:
-        background = transformed(Entries.of(system, embeddings))
-        if measure != "euclidean" and chain:
-            with naming_faults(embeddings.ids, embeddings.origin):
-                lengths(background.vectors)
+        background = as_background(Entries.of(system, embeddings))
+        # A vector at the mean has no cosine, and this is the last place that knows its id.
+        for run in row_runs(background.vectors) if measure != "euclidean" and chain else ():
+            with naming_faults(embeddings.ids[run], embeddings.origin):
+                lengths(background.vectors[run])
         return replace(system, scorer=Snns(background, neighbors, measure or "cosine"))
     return replace(system, scorer=Cosine() if scorer == "cosine" else Euclidean())
 

@@ -92,7 +92,7 @@ def gather_statistics(
     runs = spans(len(embeddings), REDUCTION_ROWS)
     with naming_faults(embeddings.ids, embeddings.origin):
         calls = row_calls(embeddings.vectors, runs, _sum_run, graph.hold((chain, speakers, scatter)))
-        total = graph.reduce(calls, _Sums.merge, "gather statistics")
+        total = graph.reduce(calls, _Sums.merge, "gather statistics", resumable=True)
     result = Statistics(
         embeddings.origin, total.count, total.mean, total.scatter, float(total.mean @ total.mean)
     )

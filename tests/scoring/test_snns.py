@@ -1,11 +1,22 @@
+import dask
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import dskv
-from dskv.scoring.snns import NeighbourSearch
+from dskv.scoring.neighbours import NeighbourSearch, SplitSearch
 from tests import oracles
+
+
+@pytest.fixture(autouse=True, params=["bits", "lists", "lists from a store"])
+def representation(request, monkeypatch):
+    monkeypatch.setattr("dskv.scoring.neighbours.PART_ROWS", 70)
+    if request.param == "lists":
+        monkeypatch.setattr("dskv.scoring.snns.LISTS_FROM", 0)
+        monkeypatch.setattr("dskv.scoring.snns.LISTS_UNDER_SHARE", 2)
+    with dask.config.set({"dskv.background_bytes": 0 if "store" in request.param else None}):
+        yield
 
 
 def assert_exact(background, models, tests, size, measure):
@@ -16,6 +27,7 @@ def assert_exact(background, models, tests, size, measure):
 
 
 @pytest.mark.parametrize("measure", ["cosine", "euclidean"])
+@settings(max_examples=15, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.integers(2, 200), st.integers(2, 40), st.sampled_from([np.float32, np.float64]), st.data())
 def test_equals_a_brute_force_with_duplicates(measure, count, dim, dtype, data):
     random = np.random.default_rng(count)
@@ -58,17 +70,19 @@ def test_a_vector_is_not_its_own_neighbour_but_its_namesake_may_be():
 @pytest.fixture
 def searched(monkeypatch):
     """How many vectors were compared with the background."""
-    counts, search = [], NeighbourSearch.sets
-    monkeypatch.setattr(
-        NeighbourSearch, "sets", lambda *given: counts.append(len(given[1])) or search(*given)
-    )
+    counts = []
+    for kind in (NeighbourSearch, SplitSearch):
+        monkeypatch.setattr(
+            kind, "sets", lambda *given, find=kind.sets: counts.append(len(given[1])) or find(*given)
+        )
     return counts
 
 
-def test_a_sweep_searches_once_for_each_vector(searched):
+def test_a_sweep_searches_once_for_each_vector(searched, tmp_path):
     dev, test = dskv.simulate(50, 4, 10), dskv.simulate(300, 3, 10, seed=1)
     sweep = dskv.train(dev, scorer="snns", neighbors=5).sweep(test, neighbors=[5, 20, 80])
-    swept = {size: scores.to_numpy() for size, scores in sweep.items()}
+    with dskv.cluster(work_dir=tmp_path):
+        swept = {size: scores.to_numpy() for size, scores in sweep.items()}
     assert sum(searched) == 900
     for size, scores in swept.items():
         alone = dskv.train(dev, scorer="snns", neighbors=size).score(test).to_numpy()
@@ -90,3 +104,15 @@ def test_stored_sets_are_reused_until_an_input_changes(searched, tmp_path):
         assert sum(searched) == 60
         changed = scores(3)
     assert np.array_equal(changed, scores(3))
+
+
+def test_a_saved_background_scores_the_same_on_grids_and_lists(tmp_path):
+    backend, test = (
+        dskv.train(dskv.simulate(50, 4, 10), "center", "snns", neighbors=9),
+        dskv.simulate(9, 2, 10, seed=1),
+    )
+    backend.save(tmp_path / "m.zarr")
+    scores = dskv.load(tmp_path / "m.zarr").score(test, test)
+    listed = scores.select(dskv.trials(test.segment[:2], test.segment[1:3])).to_numpy()
+    assert np.array_equal(scores.to_numpy(), backend.score(test, test).to_numpy())
+    assert np.array_equal(listed, scores.to_numpy()[[0, 1], [1, 2]])

@@ -99,6 +99,7 @@ def comparison(parser: ArgumentParser, trials_prefix: str = "") -> None:
     source = parser.add_mutually_exclusive_group().add_argument
     source("--model", metavar="STORE", help="a trained model (default: cosine)")
     source("--train", metavar="EMBEDDINGS", help="fit a model on these, with the training options")
+    parser.add_argument("--dry-run", action="store_true", help="estimate memory, disk and time, and stop")
     labels(parser, "enroll", "test", "train", "cohort")
     layout(parser, "the trial list", trials_prefix)
     training(parser)

@@ -1,0 +1,196 @@
+import errno
+import logging
+import os
+import resource
+import subprocess
+import sys
+import threading
+
+import dask
+import numpy as np
+import pytest
+
+import dskv
+from dskv.data.output import atomic_output
+from dskv.engine import graph, reducing, tiles
+from dskv.engine.graph import Call
+
+DATA = dskv.simulate(600, 5, 12)
+OFTEN = {"dskv.wave_tasks": 1, "dskv.checkpoint_seconds": 0}
+
+
+@pytest.mark.parametrize("count", [1, 2, 5, 16, 17, 23, 70])
+def test_the_merge_tree_does_not_depend_on_the_waves(count, monkeypatch):
+    monkeypatch.setattr(reducing, "TASKS_A_THREAD", 0)
+    trees = set()
+    for wave in (1, 4, 16, 4096):
+        monkeypatch.setattr(reducing, "LARGEST_WAVE", wave)
+        trees.add(
+            graph.reduce([Call(str, n) for n in range(count)], lambda parts: f"({' '.join(parts)})", "test")
+        )
+    (tree,) = trees
+    assert tree.replace("(", "").replace(")", "") == " ".join(map(str, range(count)))
+
+
+@pytest.fixture
+def tiles_made(monkeypatch):
+    """Counts dense tiles, and interrupts the job at the number in `stop_at`."""
+    dense = tiles.Tile.dense
+
+    class Counter:
+        count, stop_at = 0, None
+
+    def counted(tile, *arguments, **options):
+        Counter.count += 1
+        if Counter.count == Counter.stop_at:
+            raise KeyboardInterrupt
+        return dense(tile, *arguments, **options)
+
+    monkeypatch.setattr(tiles.Tile, "dense", counted)
+    return Counter
+
+
+@pytest.mark.parametrize("job", ["evaluate", "save"])
+@pytest.mark.parametrize("changed", [False, True])
+def test_an_interrupted_job_resumes_unless_its_input_changed(job, changed, tiles_made, tmp_path):
+    def run(data, name):
+        scores, tiles_made.count = dskv.Backend().score(data), 0
+        result = scores.evaluate().det().p_fa if job == "evaluate" else scores.save(tmp_path / name)
+        return tiles_made.count, dskv.read_scores(tmp_path / name).to_numpy() if job == "save" else result
+
+    later = DATA.copy(deep=True)
+    later.vector[0, 0] += changed
+    total, expected = run(later, "undisturbed.zarr")
+    with dask.config.set(OFTEN), dskv.cluster(work_dir=tmp_path / "work", threads=1):
+        tiles_made.stop_at = total * 3 // 4
+        with pytest.raises(KeyboardInterrupt):
+            run(DATA, "s.zarr")
+        tiles_made.stop_at = None
+        count, result = run(later, "s.zarr")
+    assert count == total if changed else count < total // 2
+    assert np.array_equal(result, expected, equal_nan=True)
+    assert not list(tmp_path.glob(".*"))
+
+
+def test_training_resumes_and_notices_a_store_edited_in_place(tmp_path, monkeypatch, caplog):
+    import zarr
+
+    monkeypatch.setattr("dskv.training.statistics.REDUCTION_ROWS", 500)
+    dskv.save_embeddings(DATA, tmp_path / "dev.zarr")
+
+    def resumes():
+        caplog.clear()
+        with dask.config.set(OFTEN), dskv.cluster(work_dir=tmp_path / "work"), caplog.at_level(logging.INFO):
+            psi = dskv.train(tmp_path / "dev.zarr", scorer="plda").system.scorer.psi
+        assert np.array_equal(psi, dskv.train(tmp_path / "dev.zarr", scorer="plda").system.scorer.psi)
+        return "resuming" in caplog.text
+
+    assert [resumes(), resumes()] == [False, True]
+    for checkpoint in (tmp_path / "work").glob("resume-*"):
+        checkpoint.write_bytes(checkpoint.read_bytes()[:-200])
+    assert not resumes()
+    zarr.open_array(tmp_path / "dev.zarr/vector")[0, 0] = 9
+    assert not resumes()
+
+
+def test_spilled_blocks_and_shards_change_nothing(on_two_workers, tmp_path, monkeypatch):
+    backend = dskv.train(DATA, scorer="plda").with_norm("s", DATA.isel(segment=slice(99)))
+    expected = backend.score(DATA)
+    values, result = expected.to_numpy(), expected.evaluate()
+    with dask.config.set({"dskv.resident_bytes_a_thread": 0}):
+        assert backend.score(DATA).source.matrix().rows.scratch is not None
+        assert np.array_equal(backend.score(DATA).to_xarray(), values, equal_nan=True)
+        with on_two_workers():
+            assert backend.score(DATA).evaluate() == result
+    monkeypatch.setattr("dskv.engine.outputs.SHARD_FROM_BYTES", 0)
+    monkeypatch.setattr("dskv.engine.outputs.TILE_SHAPE", (64, 128))
+    monkeypatch.setattr("dskv.data.store.SHARD_FROM_BYTES", 0)
+    monkeypatch.setattr("dskv.data.store.CHUNK_BYTES", 4096)
+    expected.save(tmp_path / "s.zarr")
+    assert len([path for path in (tmp_path / "s.zarr/score/c").rglob("*") if path.is_file()]) == 12 * 13 // 2
+    assert dskv.read_scores(tmp_path / "s.zarr").evaluate() == result
+    (tmp_path / "s.zarr/score/c/0/1").unlink()
+    with pytest.raises(dskv.InputError, match="damaged"):
+        dskv.read_scores(tmp_path / "s.zarr").evaluate()
+
+
+@pytest.mark.parametrize("name", ["out.zarr", "out.txt"])
+def test_a_full_disk_keeps_the_old_output(name, tmp_path):
+    np.save(tmp_path / "v.npy", DATA.vector.values)
+    dskv.Backend().score(np.eye(3)).save(tmp_path / name)
+    dskv.Backend().score(tmp_path / "v.npy").to_numpy()
+    done = subprocess.run(
+        [sys.executable, "-m", "dskv", "score", "v.npy", "-o", name, "--overwrite"],
+        cwd=tmp_path,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000)),
+        capture_output=True,
+        text=True,
+    )
+    assert (
+        done.returncode
+        and done.stderr == f"dskv: error: {name}: cannot write it ({os.strerror(errno.EFBIG)})\n"
+    )
+    assert len(dskv.read_scores(tmp_path / name)) == 3
+    assert sorted(path.name for path in tmp_path.iterdir()) == [name, "v.npy"]
+
+
+def test_the_second_of_two_writers_is_refused_and_damages_nothing(tmp_path):
+    with pytest.raises(dskv.InputError, match="exists"), atomic_output(tmp_path / "out", False) as slow:
+        slow.write_text("slow")
+        with atomic_output(tmp_path / "out", False) as quick:
+            quick.write_text("quick")
+        assert slow.exists()
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["quick"]
+
+
+def test_two_runs_of_one_job_leave_one_whole_store(tmp_path):
+    scores, failures = dskv.Backend().score(DATA), []
+
+    def save():
+        try:
+            scores.save(tmp_path / "s.zarr", overwrite=True)
+        except (dskv.InputError, OSError) as error:
+            failures.append(error)
+
+    threads = [threading.Thread(target=save) for _ in range(2)]
+    for action in (threading.Thread.start, threading.Thread.join):
+        list(map(action, threads))
+    assert len(failures) < 2
+    assert np.array_equal(dskv.read_scores(tmp_path / "s.zarr").to_numpy(), scores.to_numpy(), equal_nan=True)
+
+
+def test_a_worker_with_another_version_or_no_access_is_refused(on_two_workers, tmp_path):
+    from dskv.engine.remote import check_workers
+
+    def set_version(version):
+        import dskv
+
+        dskv.__version__ = version
+
+    with on_two_workers() as client:
+        client.run(set_version, "0.0.1")
+        try:
+            with pytest.raises(dskv.InputError, match=r"has dskv 0\.0\.1"):
+                dskv.Backend().score(np.eye(3)).to_numpy()
+        finally:
+            client.run(set_version, dskv.__version__)
+        with pytest.raises(dskv.InputError, match="cannot see"):
+            check_workers(client, str(tmp_path / "elsewhere.zarr"))
+
+
+def test_a_dry_run_writes_nothing_and_an_impossible_job_is_refused(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    dskv.save_embeddings(DATA, "v.zarr")
+    plan = cli.json("evaluate", "v.zarr", "--dry-run", "--cluster", "absent.yaml")
+    assert plan["trials"] == 3000 * 2999 // 2 and plan["seconds"] > 0
+    assert "Memory per worker" in cli("score", "v.zarr", "-o", "s.txt", "--dry-run").out
+    assert not list(tmp_path.glob("*s.txt*"))
+    scores = dskv.Backend().score(DATA.isel(segment=slice(300)))
+    scores.save("s.txt")
+    assert scores.plan("s.txt").output_bytes == pytest.approx((tmp_path / "s.txt").stat().st_size, rel=0.1)
+
+    huge = np.ones((1_000_000, 2))
+    np.save("huge.npy", huge)
+    assert "GB free" in cli.error("score", "huge.npy", "huge.npy", "-o", "huge.txt")
+    with pytest.raises(dskv.InputError, match="GB in each worker"):
+        dskv.Backend().score(dskv.embeddings(huge, speakers=np.arange(len(huge)) % 2)).evaluate()
