@@ -88,6 +88,11 @@ def interpolate_systems(first: System, second: System, weight: float) -> System:
             "the two models have different fitted steps, so their covariances are in different spaces: "
             "dskv adapt --method supervised trains a second PLDA after the first's steps, and interpolates"
         )
+    if one.length_norm != other.length_norm:
+        raise InputError(
+            f"the two models have different PLDA length norms, {one.length_norm} and {other.length_norm}: "
+            "train both with the same --plda-norm (the default adaptation uses kaldi)"
+        )
     scorer = Covariances.of(one).mixed_with(Covariances.of(other), weight).plda(one.length_norm)
     scale, offset = (a + weight * (b - a) for a, b in ((one.scale, other.scale), (one.offset, other.offset)))
     system = replace(first, chain=chain, scorer=replace(scorer, scale=scale, offset=offset))

@@ -13,9 +13,11 @@ import numpy as np
 
 from dskv.data.arrays import content_hash
 from dskv.data.embeddings import Embeddings, naming_faults
+from dskv.data.store import has_record
 from dskv.engine import graph
 from dskv.engine.graph import Call
 from dskv.engine.settings import chosen_work_folder
+from dskv.engine.sharing import stored
 from dskv.engine.tiles import Matrix, Side, Tile, block_spans
 from dskv.engine.vectors import row_calls
 from dskv.errors import InputError
@@ -139,11 +141,9 @@ class Pairs:
     def remembered(self, what: str, inputs: list[Any], make: Callable[[], np.ndarray]) -> np.ndarray:
         if self.folder is None:
             return make()
-        from dskv.engine.sharing import stored
-
         key = content_hash(self.name, *(np.ravel([] if part is None else part) for part in inputs))
         name = f"dt-{what}-{key}"
-        if not self.has_resumed and (self.folder / f"{name}.zarr").exists():
+        if not self.has_resumed and has_record(self.folder / f"{name}.zarr"):
             logger.info("reusing the passes that %s holds", self.folder)
             self.has_resumed = True
         return stored(self.folder, name, make)[...]

@@ -78,7 +78,8 @@ def test_a_constant_dimension_and_tiny_values_change_little_at_a_low_rank(domain
         return adapted.score(test).evaluate(cost="sre08").act_dcf
 
     sets = domain(200, 6, 0, 0), domain(50, 10, shift=2), domain(40, 6, seed=9, shift=2)
-    assert cost(*map(odd, sets)) == pytest.approx(cost(*sets), abs=0.02)
+    # The default's priors count dimensions, so it finds other clusters; the rest are exactly invariant.
+    assert cost(*map(odd, sets)) == pytest.approx(cost(*sets), abs=0.005 if method else 0.05)
 
 
 def test_a_cohort_stays_only_while_the_steps_do(plda, domain):

@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 
 import dskv
 from dskv.scoring.discriminative import DiscriminativePlda, Quadratic
-from dskv.training import objectives
+from dskv.training import objectives, self_training
 from tests.adaptation import plain_dt
 
 
@@ -160,11 +160,15 @@ def test_the_papers_method_lowers_the_cost_at_its_operating_point(plda, domain, 
     assert adapted.system.scorer.threshold == pytest.approx(np.log(9.9))
 
 
-def test_collapse_and_runaway_keep_the_last_sound_round(plda, domain):
-    data = domain(200, 1, shift=0.5)
-    collapsed = dskv.adapt(plda, data, "dt", rounds=50)
-    assert collapsed.history["stopped_by"] == "collapse"
-    assert same_model(collapsed, dskv.adapt(plda, data, "dt", rounds=collapsed.history["rounds"]))
-    runaway = dskv.adapt(plda, data, "dt", cosine_weight=1e9)
-    assert runaway.history["stopped_by"] == "runaway"
-    assert runaway.system.scorer is plda.system.scorer and "unchanged" in runaway.history["adaptation"]
+def test_collapse_and_runaway_keep_the_last_sound_round(plda, domain, monkeypatch):
+    for data, fault in ((domain(100, 1, shift=0.5), "collapse"), (domain(60, 1, shift=1), "runaway")):
+        stopped = dskv.adapt(plda, data, "dt")
+        assert stopped.history["stopped_by"] == fault and "unchanged" in stopped.history["adaptation"]
+        assert stopped.system.scorer is plda.system.scorer
+    data = domain(50, 12)
+    two_rounds = dskv.adapt(plda, data, "dt", rounds=2)
+    monkeypatch.setattr(
+        self_training, "FEWEST_MATCHES", 2 * two_rounds.history["matching_pairs"][-1] / 600 - 0.01
+    )
+    stopped = dskv.adapt(plda, data, "dt")
+    assert "collapse in round 3" in stopped.history["adaptation"] and same_model(stopped, two_rounds)
