@@ -4,6 +4,7 @@ import asyncio
 import importlib
 import re
 import shlex
+import signal
 import subprocess
 import threading
 import time
@@ -93,7 +94,12 @@ def make_job(spec: Queue, invitation: hosting.Invitation, logs: Path, name: str)
 
 
 def _job_class(kind: str) -> Any:
-    return getattr(importlib.import_module(f"dask_jobqueue.{kind}"), JOB_CLASSES[kind])
+    # Importing dask-jobqueue makes Ctrl-C exit with status 0, as though the work had been done.
+    before = signal.getsignal(signal.SIGINT)
+    module = importlib.import_module(f"dask_jobqueue.{kind}")
+    if signal.getsignal(signal.SIGINT) is not before:
+        signal.signal(signal.SIGINT, before)
+    return getattr(module, JOB_CLASSES[kind])
 
 
 @dataclass

@@ -40,7 +40,14 @@ containers:
     imagePullPolicy: {{ $values.image.pullPolicy }}
     command: {{ toJson (toStrings .command) }}
     workingDir: {{ ternary $values.storage.mountPath "/tmp" $values.storage.enabled | quote }}
-    resources: {{ toJson .resources }}
+    {{- /* The operator's schema takes quantities only as text. */}}
+    resources:
+      {{- range $bound, $amounts := .resources }}
+      {{ $bound }}:
+        {{- range $name, $amount := $amounts }}
+        {{ $name }}: {{ $amount | quote }}
+        {{- end }}
+      {{- end }}
     {{- with .ports }}
     ports: {{ toJson . }}
     {{- end }}
@@ -107,7 +114,8 @@ scheduler:
 worker:
   replicas: {{ int $values.workers.replicas }}
   spec:
-    {{- $command := list "dask" "worker" "--name" "$(DASK_WORKER_NAME)" "--protocol" "tls" "--nworkers" "1" "--nthreads" (int $values.workers.threads) "--memory-limit" "$(MEMORY_LIMIT)" "--no-dashboard" "--dashboard-address" "127.0.0.1:0" }}
+    {{- $command := list "dask" "worker" "--name" "$(DASK_WORKER_NAME)" "--host" "$(POD_IP)" "--protocol" "tls" "--nworkers" "1" "--nthreads" (int $values.workers.threads) "--memory-limit" "$(MEMORY_LIMIT)" "--no-dashboard" "--dashboard-address" "127.0.0.1:0" }}
     {{- $memory := dict "name" "MEMORY_LIMIT" "valueFrom" (dict "resourceFieldRef" (dict "resource" "limits.memory")) }}
-    {{- include "dskv.pod" (merge (dict "name" "worker" "role" "WORKER" "command" $command "env" (list $memory) "resources" $values.workers.resources) .) | nindent 4 }}
+    {{- $address := dict "name" "POD_IP" "valueFrom" (dict "fieldRef" (dict "fieldPath" "status.podIP")) }}
+    {{- include "dskv.pod" (merge (dict "name" "worker" "role" "WORKER" "command" $command "env" (list $memory $address) "resources" $values.workers.resources) .) | nindent 4 }}
 {{- end }}
