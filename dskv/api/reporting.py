@@ -1,9 +1,9 @@
 """Comparing systems, and the report."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from dskv.api.combining import system_names
 from dskv.api.inputs import Paths, is_path
 from dskv.api.scores import Scores, read_scores
 from dskv.api.studies import Study
@@ -105,20 +105,13 @@ def _study(
 
 
 def name_systems(systems: Systems) -> dict[str, Any]:
-    """Files are named by their stems, or by their whole paths if two stems are the same."""
     if isinstance(systems, Scores):
         return {"scores": systems}
     if isinstance(systems, Mapping):
         named = {str(name): scores for name, scores in systems.items()}
     else:
-        paths: Any = [systems] if is_path(systems) else list(systems)  # type: ignore[arg-type]
-        if not all(map(is_path, paths)):
-            raise InputError('systems need names: pass a mapping, as in {"cosine": scores, "plda": other}')
-        named = {Path(path).stem: path for path in paths}
-        if len(named) < len(paths):
-            named = {str(path): path for path in paths}
-        if len(named) < len(paths):
-            raise InputError("the same scores are given twice; name each file once")
+        listed: Any = [systems] if is_path(systems) else systems
+        named = dict(zip(system_names(listed), listed, strict=True))
     if not named:
         raise InputError("there is no system to measure")
     return named

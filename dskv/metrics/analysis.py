@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from dskv.data.trials import Trials
 from dskv.metrics.conditions import By, Sides, partition
 from dskv.metrics.costs import Cost
@@ -59,18 +61,23 @@ def analyse(
 
     if units and bootstrap:
         figures = draw_figures(counting, found["targets"], found["nontargets"], cost, bootstrap)
-        overall, equalised, *each = (Intervals.of(pool, bootstrap, units.described) for pool in figures)
-        own = dict(zip(names, each, strict=True))
-        result = replace(
-            result,
-            intervals=overall,
-            equalised=result.equalised and replace(result.equalised, intervals=equalised),
-            conditions={
-                name: replace(part, result=part.result and replace(part.result, intervals=own[name]))
-                for name, part in result.conditions.items()
-            },
-        )
+        result = _with_intervals(result, names, figures, bootstrap, units.described)
     return Analysis(result, found["details"].named(trials, sides) if with_details else None)
+
+
+def _with_intervals(
+    result: Result, names: list[str], figures: np.ndarray, bootstrap: Bootstrap, resampled: str
+) -> Result:
+    def bounded(pool: Result, draws: np.ndarray) -> Result:
+        return replace(pool, intervals=Intervals.of(draws, pool.min_dcf, bootstrap, resampled))
+
+    own = dict(zip(names, figures[2:], strict=True))
+    conditions = {
+        name: replace(part, result=part.result and bounded(part.result, own[name]))
+        for name, part in result.conditions.items()
+    }
+    equalised = result.equalised and bounded(result.equalised, figures[1])
+    return replace(bounded(result, figures[0]), equalised=equalised, conditions=conditions)
 
 
 def _by_condition(
@@ -85,7 +92,7 @@ def _by_condition(
 
     counts = count_by_condition(scores, layout, len(names), bayes_thresholds)
     conditions = {
-        name: Condition(sizes[0], sizes[1], each and summarise(each, cost, fa_rates))
+        name: Condition(sizes[0], sizes[1], summarise(each, cost, fa_rates) if each else None)
         for name, sizes, each in zip(names, counts.sizes.T.tolist(), counts.conditions, strict=True)
         if any(sizes)
     }

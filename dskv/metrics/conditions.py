@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -18,6 +19,8 @@ MAX_KIND_PAIRS = 1 << 23
 FEW_VALUES = 8
 SIDE_PREFIXES = ("model", "test", "same")
 MISSING = "(missing)"
+# Values that could be misread within a condition's name are quoted.
+AMBIGUOUS = rf"[/,'\"]|\bvs\b|^{re.escape(MISSING)}$"
 By = str | Sequence[str] | None
 
 
@@ -63,7 +66,8 @@ class _Factor:
         if self.side == "same":
             return f"{self.name}={('yes', 'no', MISSING)[code]}"
         places = divmod(code, len(self.labels)) if self.side == "both" else (code,)
-        return f"{self.name}=" + "/".join(self.labels[place] for place in places)
+        labels = [self.labels[place] for place in places]
+        return f"{self.name}=" + (" vs " if " " in "".join(labels) else "/").join(labels)
 
 
 def partition(trials: Trials, sides: Sides, by: By) -> tuple[list[str], Layout]:
@@ -152,7 +156,10 @@ def _factor(term: str, trials: Trials, sides: Sides) -> _Factor:
 def _levels(term: str, columns: list[pl.Series], cuts: list[str]) -> tuple[list[str], tuple[np.ndarray, ...]]:
     """The labels of the columns' values or ranges, in order, and each entry's place among them."""
     values = pl.concat([column.to_frame("value") for column in columns], how="vertical_relaxed").to_series()
-    values = values.fill_nan(None) if values.dtype.is_float() else values
+    if values.dtype.is_float():
+        values = values.fill_nan(None)
+    elif not values.dtype.is_numeric():
+        values = values.cast(pl.String)
     if cuts or (values.dtype.is_numeric() and values.drop_nulls().n_unique() > FEW_VALUES):
         edges = _edges(term, values, cuts)
         inner = [f"{low:.12g} to {high:.12g}" for low, high in itertools.pairwise(edges)]
@@ -163,7 +170,7 @@ def _levels(term: str, columns: list[pl.Series], cuts: list[str]) -> tuple[list[
     else:
         distinct = values.drop_nulls().unique().sort()
         texts = distinct.cast(pl.String)
-        labels = [repr(text) if {"/", ","} & {*text} or text == MISSING else text for text in texts]
+        labels = [repr(text) if re.search(AMBIGUOUS, text) else text for text in texts]
         places = distinct.search_sorted(values).to_numpy().astype(np.int64)
     if values.has_nulls():
         places, labels = np.where(values.is_null().to_numpy(), len(labels), places), [*labels, MISSING]

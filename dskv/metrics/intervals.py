@@ -58,9 +58,14 @@ class Intervals:
     samples: dict[str, np.ndarray] = field(compare=False, repr=False)
 
     @classmethod
-    def of(cls, figures: np.ndarray, settings: Bootstrap, resampled: str) -> "Intervals":
+    def of(cls, figures: np.ndarray, min_dcf: float, settings: Bootstrap, resampled: str) -> "Intervals":
         samples = dict(zip(FIGURES, figures, strict=True))
         bounds = {name: settings.bounds(values) for name, values in samples.items()}
+        if found := bounds["min_dcf"]:
+            # The lowest point of a noisy curve is too low. The draws fall short of the measured figure by
+            # about as much as that falls short of the truth, so the upper end rises twice.
+            shortfall = max(0.0, min_dcf - float(np.nanmean(samples["min_dcf"])))
+            bounds["min_dcf"] = min(found[0] + shortfall, min_dcf), min(found[1] + 2 * shortfall, 1.0)
         return cls(**bounds, settings=settings, resampled=resampled, samples=samples)
 
     @property

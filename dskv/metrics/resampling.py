@@ -108,20 +108,8 @@ class PairCounts:
     counts: np.ndarray
 
     def __add__(self, other: "PairCounts") -> "PairCounts":
-        sparse = _merged(self.codes, self.counts, other.codes, other.counts)
+        sparse = tallies.merge_counts(self.codes, self.counts, other.codes, other.counts)
         return PairCounts(self.totals + other.totals, *sparse)
-
-
-def _merged(
-    codes: np.ndarray, counts: np.ndarray, more: np.ndarray, more_counts: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    if not len(codes):
-        return more, more_counts
-    codes = np.concatenate([codes, more])
-    order = np.argsort(codes, kind="stable")  # Linear on two sorted runs.
-    codes = codes[order]
-    starts = np.flatnonzero(np.append(True, codes[1:] != codes[:-1]))
-    return codes[starts], np.add.reduceat(np.concatenate([counts, more_counts])[order], starts)
 
 
 @dataclass(frozen=True)
@@ -168,7 +156,7 @@ class _Counting:
     def finish(self) -> PairCounts:
         if self.pending:
             new = np.unique(np.concatenate(self.pending), return_counts=True)
-            (self.codes, self.counts), self.pending = _merged(self.codes, self.counts, *new), []
+            (self.codes, self.counts), self.pending = tallies.merge_counts(self.codes, self.counts, *new), []
         return PairCounts(self.totals, self.codes, self.counts)
 
 

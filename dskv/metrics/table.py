@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 
 from dskv.metrics.intervals import Bounds
 
-# With more columns than this, LaTeX sets each interval under its figure, to fit the page.
-WIDE_COLUMNS = 6
+# With more columns than this, LaTeX sets each interval under its figure and wraps long names.
+WIDE_COLUMNS, LONG_TEXT = 6, 20
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 _MARKDOWN = re.compile(r"[\\`*_\[\]<>|&$~#!@]|(?<=www)\.|:(?=//)")
 _LATEX = {mark: "\\" + mark for mark in "&%$#_{}"} | {
@@ -109,12 +109,16 @@ class Table:
                 )
             return figure + (rf" {{\scriptsize {interval}}}" if interval else "")
 
+        alignments, indent = self._by_kind("l", "r"), ""
+        if len(self.columns) > WIDE_COLUMNS and max(len(str(row[0])) for row in self.rows) > LONG_TEXT:
+            alignments[0], indent = r"p{0.2\textwidth}", r"\raggedright "
         head, *body = (
-            " & ".join(line) + r" \\" for line in [map(text, self.columns), *self._texts(text, number)]
+            indent + " & ".join(line) + r" \\"
+            for line in [map(text, self.columns), *self._texts(text, number)]
         )
         caption = text(" ".join([f"{self.title}.", *self.notes]))
         lines = [r"\begin{table*}", r"\centering\small\setlength{\tabcolsep}{4pt}", rf"\caption{{{caption}}}"]
-        lines += [rf"\begin{{tabular}}{{{''.join(self._by_kind('l', 'r'))}}}", r"\toprule", head, r"\midrule"]
+        lines += [rf"\begin{{tabular}}{{{''.join(alignments)}}}", r"\toprule", head, r"\midrule"]
         return "\n".join([*lines, *body, r"\bottomrule", r"\end{tabular}", r"\end{table*}", ""])
 
     def to_csv(self) -> str:

@@ -134,7 +134,7 @@ class Report:
 
 
 def _trial_table(title: str, trials: pl.DataFrame) -> Table:
-    rows: list[list[Cell]] = [[model, test, Number(score, "#.5g")] for model, test, score in trials.rows()]
+    rows: list[list[Cell]] = [[model, test, Number(score, ".5g")] for model, test, score in trials.rows()]
     return Table(title, ["Model", "Test", "Score"], rows)
 
 

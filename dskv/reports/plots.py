@@ -41,13 +41,11 @@ def plot_det(results: Results, ax: Axes | None = None) -> Axes:
     named, ax = _named(results), _axis(ax)
     floors = [FEWEST_ERRORS / np.array([each.n_nontarget, each.n_target]) for each in named.values()]
     worst = max(each.eer for each in named.values())
-    lowest = np.min(floors, axis=0) / 10
-    lowest = np.minimum(lowest, max(min(each.eer for each in named.values()) / 2, lowest.min() / 3)).clip(
-        max=0.01
-    )
+    lowest = (np.min(floors, axis=0) / 10).clip(max=0.01)
     marks = [_operating_points(result) for result in named.values()]
-    farthest = np.max([point for each in marks for _, *point in each], axis=0)
-    highest = np.maximum(0.6, np.maximum(farthest, worst) + 0.1).clip(max=0.99)
+    rates = np.array([(worst, worst), *(point[1:] for each in marks for point in each)])
+    lowest = np.minimum(lowest, np.where(rates > 0, rates, 1).min(axis=0) / 2)
+    highest = (rates.max(axis=0) + 0.1).clip(0.6, 0.99)
 
     handles = []
     for index, (name, result) in enumerate(named.items()):
@@ -92,7 +90,9 @@ def plot_bayes_error(results: Results, ax: Axes | None = None) -> Axes:
             ax.plot(log_odds[place], costs[place].min(), **_marker("v", colour))
         if result.act_dcf is not None:
             ax.plot(*_actual_errors(result.curve, log_odds), color=colour, linewidth=1.5)
-        handles.append(Line2D([], [], color=colour, label=name))
+        handles.append(
+            Line2D([], [], color=colour, linestyle="--" if result.cllr is None else "-", label=name)
+        )
     for threshold in first.cost.bayes_thresholds:
         ax.axvline(-threshold, color=GREY, **DOTTED)
     ax.axhline(1, color=GREY, linewidth=0.8)
@@ -168,12 +168,13 @@ def _actual_errors(curve: Curve, log_odds: np.ndarray) -> tuple[np.ndarray, np.n
 
 
 def _operating_points(result: Result) -> list[tuple[str, float, float]]:
-    """The marker, Pfa and Pmiss of each."""
+    """The marker, Pfa and Pmiss of each. Rates of 0 and 1 have no place on the axes."""
     curve, points = result.curve, [("o", result.eer, result.eer)]
     for threshold in np.atleast_1d(result.thresholds["min_dcf"]):
         _, p_miss, p_fa = curve.at(int(np.searchsorted(curve.thresholds, threshold)))
         points.append(("s", p_fa, p_miss))
-    return points + [("^", p_fa, p_miss) for p_miss, p_fa in result.actual_rates]
+    points += [("^", p_fa, p_miss) for p_miss, p_fa in result.actual_rates]
+    return [point for point in points if min(point[1:]) > 0 and max(point[1:]) < 1]
 
 
 def _thinned(curve: Curve) -> tuple[np.ndarray, np.ndarray]:

@@ -195,3 +195,24 @@ def test_plain_metrics_import_nothing_heavy(files):
         "assert not {'numba', 'scipy', 'matplotlib'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)
+
+
+def test_any_kind_of_column_gives_distinct_names():
+    columns = {
+        "empty": pl.Series([None] * 4, dtype=pl.String),
+        "void": [None] * 4,
+        "gaps": [np.nan, 1.5, np.nan, 1.5],
+        "text": ["a, b=c", "(missing)", None, "a/b"],
+        "day": pl.Series([0, 1, 0, 1]).cast(pl.Date),
+        "kind": pl.Series(["y", "x", "y", "x"], dtype=pl.Categorical),
+    }
+    scores = listed([1.0, 2.0, 0.0, 0.5], [*"aabb"], range(4), [1, 1, 0, 0], **columns)
+    assert {name: list(scores.evaluate(by=name).conditions) for name in columns} == {
+        "empty": ["empty=(missing)"],
+        "void": ["void=(missing)"],
+        "gaps": ["gaps=1.5", "gaps=(missing)"],
+        "text": ["text='(missing)'", "text='a, b=c'", "text='a/b'", "text=(missing)"],
+        "day": ["day=1970-01-01", "day=1970-01-02"],
+        "kind": ["kind=x", "kind=y"],
+    }
+    assert scores.evaluate(by="gaps:1").conditions["gaps=1 and over"].n_target == 1

@@ -2,32 +2,15 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy.stats import norm
 
 import dskv
+from benchmarks.intervals import score_coverage, speaker_trials, write_utt2spk
 from dskv.metrics import resampling
-from dskv.scoring.sources import About, ListedSource
 from tests.metrics.plain_weighted import listed, plain_figures
-
-FIGURES = ("eer", "min_dcf", "act_dcf", "cllr")
-
-
-def speaker_trials(random, speakers, takes):
-    """Each speaker's model against everyone's tests. Targets are N(3, 2^2) and the rest N(-3, 2^2)."""
-    models, tests = np.indices((speakers, speakers * takes)).reshape(2, -1)
-    owners = tests // takes
-    ease, appeal = random.standard_normal((2, speakers))
-    shared = np.where(models == owners, 3 + np.sqrt(2) * ease[models], -3 + appeal[models] + appeal[owners])
-    return shared + np.sqrt(2) * random.standard_normal(len(models)), models, tests, owners
 
 
 def as_scores(values, models, tests, owners, **conditions):
     return listed(values, [f"s{model:03}" for model in models], tests, models == owners, **conditions)
-
-
-def write_utt2spk(path, speakers, takes):
-    path.write_text("".join(f"{test} s{test // takes:03}\n" for test in range(speakers * takes)))
-    return path
 
 
 @settings(max_examples=10)
@@ -82,23 +65,8 @@ def test_pooling_speakers_into_groups_keeps_the_width(monkeypatch):
 
 
 def test_95_percent_intervals_cover_the_truth(tmp_path):
-    speakers, takes, prior, repeats = 80, 4, 0.1, 200
-    target, other = norm(3, 2), norm(-3, 2)
-    thresholds = np.append(np.linspace(-10, 10, 4001), np.log(9))
-    costs = target.cdf(thresholds) + 9 * other.sf(thresholds)
-    cllr = other.expect(lambda score: np.logaddexp(0, score)) / np.log(2)
-    truth = dict(zip(FIGURES, (other.sf(0), costs.min(), costs[-1], cllr), strict=True))
-
-    random, utt2spk = np.random.default_rng(0), write_utt2spk(tmp_path / "utt2spk", speakers, takes)
-    trials = as_scores(*speaker_trials(random, speakers, takes)).trials
-    covered = dict.fromkeys(FIGURES, 0)
-    for seed in range(repeats):
-        scores = dskv.Scores(ListedSource(speaker_trials(random, speakers, takes)[0], trials, About("")))
-        intervals = scores.evaluate(ci=True, draws=256, seed=seed, utt2spk=utt2spk, p_target=prior).intervals
-        for name, value in truth.items():
-            low, high = getattr(intervals, name)
-            covered[name] += low <= value <= high
-    assert all(0.90 <= count / repeats <= 0.98 for count in covered.values()), covered
+    covered = score_coverage(tmp_path, speakers=80, takes=4, prior=0.1, sets=200)
+    assert all(0.90 <= share <= 0.98 for share in covered.values()), covered
 
 
 def test_resampling_only_models_is_said(caplog):
@@ -130,3 +98,10 @@ def test_labels_in_an_array_serve_as_the_key():
     scores = dskv.Backend().score(enroll, test)
     labels = enroll.speaker.values[:, None] == test.speaker.values
     assert scores.evaluate(labels, ci=True) == scores.evaluate(ci=True)
+
+
+def test_a_model_without_a_label_is_the_speaker_of_its_targets(tmp_path):
+    values, models, tests, owners = speaker_trials(np.random.default_rng(0), 12, 4)
+    renamed = listed(values, [f"model{model}" for model in models], tests, models == owners)
+    options = {"ci": True, "utt2spk": write_utt2spk(tmp_path / "utt2spk", 12, 4)}
+    assert renamed.evaluate(**options) == as_scores(values, models, tests, owners).evaluate(**options)
