@@ -1,4 +1,4 @@
-"""`python -m benchmarks [JOB ...]` prints dskv, its peers and the floor side by side. All data is synthetic."""
+"""`python -m benchmarks [JOB ...]` prints dskv, its peers and the floor side by side, on synthetic data."""
 
 import argparse
 import compileall

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from dskv.api.scores import Scores
 
 PROCESS_BYTES, THREAD_BYTES = 250e6, 60e6
-# A listed trial's indices, score and sorting; a target's counts in a task, and in the results that await a merge.
+# A listed trial's indices, score and sorting; a target's counts in a task, and in results awaiting a merge.
 TRIAL_BYTES, TARGET_BYTES_A_THREAD, TARGET_BYTES = 45, 40, 120
 # Core-seconds for each trial beyond scoring it, as measured on the benchmark machine.
 SECONDS_TO_COUNT, SECONDS_TO_STORE, SECONDS_TO_PRINT = 1.5e-9, 5e-9, 1e-7
@@ -55,7 +55,8 @@ class Plan:
         }
         if self.seconds is not None:
             rows["Time"] = (
-                f"about {self.seconds:,.1f} s on {self.threads} threads ({self.core_seconds:,.1f} core-seconds)"
+                f"about {self.seconds:,.1f} s on {self.threads} threads "
+                f"({self.core_seconds:,.1f} core-seconds)"
             )
         return "\n".join(f"{name:<19}{value}" for name, value in rows.items())
 
@@ -132,7 +133,7 @@ def timed(scores: "Scores", output: PathLike | None) -> Plan:
 
 
 def _sample_seconds(source: Comparison) -> tuple[float, float, float]:
-    """Core-seconds to prepare a vector and to score a trial of a tile, and the kernel's cost of a listed pair."""
+    """Core-seconds to prepare a vector and to score a trial of a tile, and the kernel's `pair_cost`."""
     import dask.config
 
     from dskv.scoring.preparing import build_matrix

@@ -33,7 +33,7 @@ def chunk_shape(shape: tuple[int, int]) -> tuple[int, int]:
 
 
 def save_matrix(matrix: Matrix, triangle: bool, contents: Contents, path: PathLike, overwrite: bool) -> None:
-    """Write a store of `contents` and the matrix. After a kill, the same job keeps the tiles that are whole."""
+    """Write a store of `contents` and the matrix. After a kill, the same job keeps its whole tiles."""
     from dskv.engine.records import fingerprint
 
     blocks = Call(fingerprint, matrix.kernel, matrix.rows.blocks, matrix.columns.blocks)

@@ -67,7 +67,8 @@ def check_workers(client: Any, location: str | None = None) -> None:
         if version != __version__:
             theirs = f"dskv {version}" if version else "no dskv"
             raise InputError(
-                f"the worker {worker} has {theirs} but this process has {__version__}: install the same on all"
+                f"the worker {worker} has {theirs} but this process has {__version__}: "
+                "install the same on all"
             )
         if not is_visible:
             remedy = (

@@ -7,7 +7,7 @@ from dskv.kernels.compile import kernel
 
 @kernel()
 def dense_overlaps(sets: np.ndarray, members: np.ndarray, owners: np.ndarray, out: np.ndarray) -> None:
-    """Count into `out[i, j]` what set i shares with column j. Column `owners[p]` holds `members[p]`, ascending."""
+    """Add to `out[i, j]` what set i shares with column j. Column `owners[p]` has `members[p]`, ascending."""
     for row in range(len(sets)):
         place = 0
         for member in sets[row]:

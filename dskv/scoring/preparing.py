@@ -100,7 +100,7 @@ def build_matrix(
 ) -> Matrix:
     """`distinct_counts` lists the enrolment counts that the scorer must know, or is None to take all as 1.
 
-    With `may_spill`, a large side waits in the work folder. That suits a grid, whose tasks use a block many times.
+    With `may_spill`, a large side waits in the work folder. That suits a grid, which uses a block many times.
     """
     job = _Job(system, distinct_counts, may_spill)
     columns = job.side(Entries.of(system, tests), is_model=False)
