@@ -22,7 +22,9 @@ def blocks(page, language):
 def commands(page):
     lines = "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines()
     return [
-        shlex.split(line.split(" > ")[0], comments=True)[1:] for line in lines if line.startswith("dskv ")
+        shlex.split(line.split(" > ")[0], comments=True)[1:]
+        for line in lines
+        if re.fullmatch(r"dskv [^$&]+", line)
     ]
 
 
