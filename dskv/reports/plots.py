@@ -46,6 +46,8 @@ def plot_det(results: Results, ax: Axes | None = None) -> Axes:
     rates = np.array([(worst, worst), *(point[1:] for each in marks for point in each)])
     lowest = np.minimum(lowest, np.where(rates > 0, rates, 1).min(axis=0) / 2)
     highest = (rates.max(axis=0) + 0.1).clip(0.6, 0.99)
+    reach = min(each.curve.miss_at(FEWEST_ERRORS / each.n_nontarget)[0] for each in named.values())
+    highest[1] = max(highest[1], min(reach, 0.95))
 
     handles = []
     for index, (name, result) in enumerate(named.items()):
