@@ -1,5 +1,6 @@
 """A progress bar on stderr that appears only once work has proved long."""
 
+import importlib
 import logging
 import sys
 import time
@@ -20,7 +21,9 @@ class Progress:
     def __init__(self, label: str, total: int, done: int = 0) -> None:
         self.label, self.total, self.done = label, total, done
         self.enabled = setting("progress", True)
-        self.interactive = sys.stderr.isatty() or "ipykernel" in sys.modules
+        self.kind = (
+            _NotebookBar if "ipykernel" in sys.modules else _TerminalBar if sys.stderr.isatty() else None
+        )
         self.last_report = time.monotonic()
         self.bar: Any = None
 
@@ -39,19 +42,44 @@ class Progress:
         self.done += steps
         waited = time.monotonic() - self.last_report
         if self.bar is not None:
-            self.bar.update(self.bar.task_ids[0], completed=self.done)
+            self.bar.show(self.done)
         elif not self.enabled or self.done >= self.total:
             return
-        elif self.interactive and waited > BAR_AFTER_SECONDS:
-            self._show_bar()
+        elif self.kind and waited > BAR_AFTER_SECONDS:
+            self.bar = self.kind(self.label, self.total)
+            self.bar.show(self.done)
         elif waited > LOG_EVERY_SECONDS:
             logger.info("%s: %d%%", self.label, 100 * self.done // self.total)
             self.last_report = time.monotonic()
 
-    def _show_bar(self) -> None:
+
+class _TerminalBar:
+    def __init__(self, label: str, total: int) -> None:
         from rich.console import Console
         from rich.progress import Progress as Bar
 
         self.bar = Bar(console=Console(stderr=True), transient=True, redirect_stdout=False)
-        self.bar.add_task(self.label, total=self.total, completed=self.done)
+        self.task = self.bar.add_task(label, total=total)
         self.bar.start()
+
+    def show(self, done: int) -> None:
+        self.bar.update(self.task, completed=done)
+
+    def stop(self) -> None:
+        self.bar.stop()
+
+
+class _NotebookBar:
+    """Plain HTML, because rich would need ipywidgets."""
+
+    def __init__(self, label: str, total: int) -> None:
+        self.template = f'{label} <progress max="{total}" value="{{}}"></progress>'
+        self.handle = importlib.import_module("IPython.display").display(
+            {"text/html": ""}, raw=True, display_id=True
+        )
+
+    def show(self, done: int) -> None:
+        self.handle.update({"text/html": self.template.format(done)}, raw=True)
+
+    def stop(self) -> None:
+        self.handle.update({"text/html": ""}, raw=True)

@@ -20,7 +20,7 @@ def test_a_notebook_runs(path, tmp_path):
     nbformat.write(notebook, tmp_path / path.name)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     assert any("EER" in output.get("data", {}).get("text/html", "") for output in outputs)
-    assert not [output.text for output in outputs if "Warning" in output.get("text", "")]
+    assert not [output for output in outputs if "Warning" in str(output)]
 
 
 def test_tasks_are_named_for_what_they_do(on_two_workers):
