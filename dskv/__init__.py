@@ -7,16 +7,24 @@ from dskv.errors import InputError
 from dskv.version import __version__
 
 if TYPE_CHECKING:
+    from dskv.api.adaptation import *  # noqa: F403
+    from dskv.api.audio import *  # noqa: F403
     from dskv.api.backend import *  # noqa: F403
+    from dskv.api.combining import *  # noqa: F403
     from dskv.api.data import *  # noqa: F403
     from dskv.api.evaluation import *  # noqa: F403
+    from dskv.api.gmm import *  # noqa: F403
+    from dskv.api.planning import *  # noqa: F403
+    from dskv.api.reporting import *  # noqa: F403
+    from dskv.api.search import *  # noqa: F403
     from dskv.engine.cluster import *  # noqa: F403
     from dskv.training.steps import *  # noqa: F403
 
 # Names load on first use, because importing the whole stack takes as long as many jobs.
 _MODULES = {
-    "api.adaptation": ("adapt", "interpolate", "train_dt"),
-    "api.audio": ("extract", "train_extractor"),
+    "api.adaptation": ("adapt", "adaptation_table", "interpolate", "train_dt"),
+    "api.audio": ("compute_features", "extract", "train_extractor", "train_ubm"),
+    "api.gmm": ("score_gmm",),
     "api.combining": ("Fusion", "calibrate", "concatenate", "fuse", "switch"),
     "api.reporting": ("compare", "report"),
     "api.backend": ("Backend", "import_kaldi", "import_wespeaker", "load", "train"),

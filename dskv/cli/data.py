@@ -24,6 +24,8 @@ def convert(arguments: Namespace) -> None:
     kind = arguments.kind or (open_store(source).kind if is_store(source) else "embeddings")
     if kind == "model":
         raise InputError(f"{source} is a model: dskv export-kaldi writes a PLDA model as Kaldi's files")
+    if kind in ("features", "work"):
+        raise InputError(f"{source} holds {kind}, which only dskv reads and has no other format")
     if kind != "embeddings" and (
         arguments.utt2spk or arguments.metadata or arguments.where or arguments.write_utt2spk
     ):
@@ -101,6 +103,10 @@ def _store_facts(store: Store, verify: bool) -> dict[str, Any]:
         from dskv.scoring.model_store import load_model
 
         facts |= load_model(store.origin).facts()
+    elif store.kind == "features":
+        from dskv.frontend.speech import Features
+
+        facts["contents"] = str(Features.from_store(store))
     elif store.kind == "enrolment":
         enrolment = as_enrolment(store.origin)
         facts |= {"models": enrolment.models.n_unique(), "entries": len(enrolment.models)}

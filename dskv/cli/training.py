@@ -46,7 +46,7 @@ def export_kaldi(arguments: Namespace) -> None:
 def load_backend(path: str) -> Backend:
     model = api.load(path)
     if not isinstance(model, Backend):
-        raise InputError(f"{path} is a {model.kind} model, not one that scores embeddings")
+        raise InputError(f"{path} holds a model of the kind {model.kind!r}, which does not score embeddings")
     return model
 
 
