@@ -5,7 +5,7 @@ import shlex
 import subprocess
 import sys
 import time
-from contextlib import ExitStack
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -153,7 +153,9 @@ def test_keys_never_go_to_a_url_or_a_folder_that_others_can_enter(written, tmp_p
         hosting.private_folder(spec, "s3://bucket/work")
 
 
-def test_without_squeue_a_job_whose_workers_left_is_replaced(written, tmp_path, monkeypatch):
+@pytest.fixture
+def keeper(written, tmp_path, monkeypatch):
+    """Keeps stand-in jobs of a batch system that cannot be asked about them."""
     events, connected = [], set()
 
     class Job:
@@ -161,30 +163,42 @@ def test_without_squeue_a_job_whose_workers_left_is_replaced(written, tmp_path, 
             self.name = self.job_id = name
 
         async def start(self):
-            events.append(f"submit {self.name}")
+            events.append(f"+{self.name}")
 
         async def close(self):
-            events.append(f"cancel {self.name}")
+            events.append(f"-{self.name}")
+
+    @contextmanager
+    def keep(keys):
+        spec = read_cluster_file(written(SLURM.replace("slurm", "pbs") + keys))
+        thread = queues.Keeper(spec, Job, connected.copy, tmp_path)
+        thread.start()
+        try:
+            yield thread, events, connected
+        finally:
+            thread.stop()
 
     monkeypatch.setattr(queues, "WATCH_SECONDS", 0.01)
     monkeypatch.setattr(queues, "LOST_SECONDS", 0.05)
-    spec = read_cluster_file(written(SLURM.replace("slurm", "pbs") + "jobs: 2"))
-    keeper = queues.Keeper(spec, Job, connected.copy, tmp_path)
-    with ExitStack() as stack:
-        keeper.start()
-        stack.callback(keeper.stop)
+    return keep
+
+
+def test_a_job_whose_workers_left_is_replaced(keeper):
+    with keeper("jobs: 2") as (thread, events, connected):
         connected.add("job1")
-        until(lambda: keeper.status() == "pbs jobs: 1 submitted, 1 working")
+        until(lambda: thread.status() == "pbs jobs: 1 submitted, 1 working")
         connected.clear()
-        until(lambda: "submit job3" in events)
-    assert events == [
-        "submit job1",
-        "submit job2",
-        "cancel job1",
-        "submit job3",
-        "cancel job2",
-        "cancel job3",
-    ]
+        until(lambda: "+job3" in events)
+    assert events == ["+job1", "+job2", "-job1", "+job3", "-job2", "-job3"]
+
+
+def test_a_job_gets_one_successor_before_its_time_is_up(keeper):
+    with keeper("walltime: 00:00:01") as (thread, events, connected):
+        connected.add("job1")
+        until(lambda: "+job2" in events)
+        connected.clear()
+        until(lambda: thread.status() == "pbs jobs: 1 submitted")
+    assert events == ["+job1", "+job2", "-job1", "-job2"]
 
 
 def test_a_cluster_can_span_notebook_cells(written, tmp_path):

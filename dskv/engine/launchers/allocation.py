@@ -16,11 +16,11 @@ def start(spec: Allocation, work_dir: str, stack: ExitStack) -> Any:
         raise InputError(
             "the kind allocation runs inside a Slurm job: use sbatch or salloc, or the kind slurm"
         )
-    if int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
+    if int(os.environ.get("SLURM_STEP_NUM_TASKS", "1")) > 1:
         raise InputError("run dskv once in the job, without srun: it starts the workers with srun itself")
     require_program("srun", "load Slurm's commands in the job script")
-    tasks = int(os.environ.get("SLURM_NTASKS") or os.environ.get("SLURM_JOB_NUM_NODES", 1))
-    cores = int(os.environ.get("SLURM_CPUS_PER_TASK", 1))
+    tasks = int(os.environ.get("SLURM_NTASKS") or os.environ.get("SLURM_JOB_NUM_NODES", "1"))
+    cores = int(os.environ.get("SLURM_CPUS_PER_TASK", "1"))
     if spec.min_workers > tasks:
         raise InputError(f"min_workers is {spec.min_workers}, but the job has {tasks} tasks; raise --ntasks")
 

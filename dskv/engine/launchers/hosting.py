@@ -33,7 +33,7 @@ class Invitation:
 
 def require_package(name: str) -> None:
     if importlib.util.find_spec(name) is None:
-        raise InputError(f"this kind of cluster needs {name}: install dskv with its hpc extra, '.[hpc]'")
+        raise InputError(f"this kind of cluster needs {name}: install dskv with its cluster extra")
 
 
 def require_program(name: str, remedy: str) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import importlib
+import math
 import re
 import shlex
 import signal
@@ -30,8 +31,9 @@ JOB_CLASSES = {
     "moab": "MoabJob",
 }
 JOB_NAME = "dskv-worker"
-# Workers retire at these shares of the wall time, not all at once, and hand their results to the others.
-LIFETIME, STAGGER = 0.9, 0.04
+# Shares of the wall time. A job's successor is submitted early, so that retiring workers have someone to
+# hand their results to: otherwise jobs that began together would end together, and take everything along.
+SUCCESSION, LIFETIME, STAGGER = 0.7, 0.9, 0.04
 WATCH_SECONDS, LOST_SECONDS, RETRY_SECONDS = 0.5, 20.0, 60.0
 FIRST_QUERY_SECONDS, LAST_QUERY_SECONDS = 1.0, 30.0
 
@@ -53,7 +55,7 @@ def start(spec: Queue, work_dir: str, stack: ExitStack) -> Any:
     keeper.start()
     stack.callback(keeper.stop)
     await_workers(client, spec.min_workers, spec.timeout, keeper.status)
-    keeper.is_working = True
+    keeper.begin_work()
     return client
 
 
@@ -107,6 +109,7 @@ class _Submitted:
     job: Any
     state: str = "submitted"
     last_seen: float | None = None
+    successor_due: float = math.inf
 
 
 class Keeper(threading.Thread):
@@ -130,6 +133,11 @@ class Keeper(threading.Thread):
     def stop(self) -> None:
         self.stopping.set()
         self.join()
+
+    def begin_work(self) -> None:
+        """From here on, trouble is reported and tried again, not raised."""
+        self._note_connected()  # A job lost this instant must not pass for one that never started.
+        self.is_working = True
 
     def status(self) -> str:
         if not self.is_alive():
@@ -158,8 +166,11 @@ class Keeper(threading.Thread):
         states = ", ".join(f"{count} {state}" for state, count in sorted(counts.items()))
         return f"{self.spec.kind} jobs: {states or 'none'}"
 
+    def _shortfall(self) -> int:
+        return self.spec.jobs - sum(time.monotonic() < each.successor_due for each in self.jobs.values())
+
     async def _fill(self) -> None:
-        while len(self.jobs) < self.spec.jobs and time.monotonic() > self.next_try:
+        while self._shortfall() > 0 and time.monotonic() > self.next_try:
             if self.stopping.is_set():
                 return
             self.made += 1
@@ -175,11 +186,17 @@ class Keeper(threading.Thread):
                 self.jobs[job.name] = _Submitted(job)
                 self.query_interval, self.next_query = FIRST_QUERY_SECONDS, 0.0
 
+    def _note_connected(self) -> set[str]:
+        now, connected = time.monotonic(), self.connected()
+        for each in filter(None, map(self.jobs.get, connected)):
+            each.state, each.last_seen = "working", now
+            each.successor_due = min(each.successor_due, now + SUCCESSION * self.spec.walltime)
+        return connected
+
     async def _drop_lost(self) -> None:
-        states, now, connected = self._query_slurm(), time.monotonic(), self.connected()
+        states, connected, now = self._query_slurm(), self._note_connected(), time.monotonic()
         for name, each in list(self.jobs.items()):
             if name in connected:
-                each.state, each.last_seen = "working", now
                 continue
             if states is not None and each.job.job_id in states:
                 each.state = states[each.job.job_id]
@@ -188,7 +205,7 @@ class Keeper(threading.Thread):
             if has_ended or (each.last_seen is not None and now - each.last_seen > LOST_SECONDS):
                 if each.last_seen is None:
                     self._back_off(self._failure(each.job.job_id))
-                else:
+                elif now < each.successor_due:
                     tell(f"job {each.job.job_id} has ended; submitting another")
                 await each.job.close()
                 del self.jobs[name]

@@ -27,7 +27,7 @@ def _location(path: str, info: ValidationInfo) -> str:
     expanded = os.path.expandvars(path)
     if unset := re.search(r"\$\{?\w+\}?", expanded):
         raise ValueError(f"{unset[0]} is not set in the environment")
-    return expanded if "://" in expanded else str(Path(info.context, Path(expanded).expanduser()))
+    return expanded if "://" in expanded else str(Path(info.context or "", Path(expanded).expanduser()))
 
 
 def _seconds(value: Any) -> int:
