@@ -11,12 +11,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dskv.data.arrays import Rows, content_hash, spans
+from dskv.data.arrays import Rows, spans
 from dskv.data.ids import positions
 from dskv.data.trials import TrialGrid, TrialList
 from dskv.engine import graph
-from dskv.engine.settings import work_folder
-from dskv.engine.sharing import stored
+from dskv.engine.sharing import Scratch, stored
 from dskv.engine.tiles import Matrix, unsort
 from dskv.errors import InputError
 from dskv.frontend.mixture import Mixture
@@ -160,8 +159,9 @@ class GmmScores:
 
     def matrix(self) -> Matrix:
         if self._grid is None:
-            grid = self._whole_grid()
-            array = stored(work_folder(), content_hash(grid), lambda: grid)
+            scratch = Scratch("gmm-grid")
+            array = stored(scratch.folder, "scores", self._whole_grid)
+            scratch.keep()  # A lazy array of the scores may outlive this source.
             self._grid = StoredGrid(array, self.trials, self.about)
         return self._grid.matrix()
 

@@ -1,17 +1,13 @@
 """Where one pass leaves arrays for the next: memory while they are few, else Zarr in the work folder."""
 
-import shutil
-import tempfile
 import uuid
-import weakref
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 
 from dskv.data.arrays import Rows
-from dskv.engine.settings import active_client, work_folder
-from dskv.engine.sharing import stored
+from dskv.engine.settings import active_client
+from dskv.engine.sharing import Scratch, stored
 
 MEMORY_BYTES = 512 << 20
 
@@ -23,13 +19,12 @@ class Shelf:
     """
 
     def __init__(self, size: float) -> None:
-        self.folder = None
-        if size > MEMORY_BYTES or active_client() is not None:
-            self.folder = Path(tempfile.mkdtemp(prefix="frontend-", dir=work_folder()))
-            weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True)
+        self.scratch = Scratch("frontend") if size > MEMORY_BYTES or active_client() is not None else None
 
     def put(self, values: np.ndarray) -> Rows:
-        return values if self.folder is None else stored(self.folder, uuid.uuid4().hex, lambda: values)
+        if self.scratch is None:
+            return values
+        return stored(self.scratch.folder, uuid.uuid4().hex, lambda: values)
 
 
 class Joined:

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import polars as pl
 import pytest
@@ -75,3 +78,11 @@ def test_gmm_ubm_switching_gives_ordinary_scores(cli):
     table = pl.read_csv("choices.csv")
     mfcc, mgd = (table[f"{kind}_divergence"] + table[f"{kind}_information"] for kind in ("mfcc", "mgd"))
     assert (table["stream"] == "mgd").equals(mgd > mfcc)
+
+
+def test_a_grid_of_gmm_scores_does_not_stay_in_the_work_folder(cli, tmp_path):
+    cli("train-ubm", "dev/wav.scp", "--components", 4, "-o", "ubm.zarr")
+    script = "import sys, dskv.cli; sys.exit(dskv.cli.main(sys.argv[1:]))"
+    words = "score-gmm", "eval/wav.scp", "--model", "ubm.zarr", "-o", "scores.zarr", "--work-dir", "work"
+    subprocess.run([sys.executable, "-c", script, *words], check=True)
+    assert not list((tmp_path / "work").rglob("*.zarr"))

@@ -141,6 +141,14 @@ def test_a_set_beyond_memory_gives_the_same_model_and_leaves_no_files(tmp_path, 
     assert not list((tmp_path / "work").iterdir())
 
 
+def test_the_work_folder_may_be_a_url(monkeypatch):
+    expected = _trained(simulated(20, 500))
+    monkeypatch.setattr(shelf, "MEMORY_BYTES", 0)
+    with dskv.cluster(work_dir="memory://front-end"):
+        for ours, theirs in zip(_trained(simulated(20, 500)), expected, strict=True):
+            np.testing.assert_array_equal(ours, theirs)
+
+
 def test_results_are_identical_on_one_thread_two_threads_and_two_workers(on_two_workers):
     results = []
     for place in (lambda: dskv.cluster(threads=1), lambda: dskv.cluster(threads=2), on_two_workers):
