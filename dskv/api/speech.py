@@ -13,7 +13,7 @@ from dskv.data.embeddings import Embeddings
 from dskv.data.ids import as_text
 from dskv.data.store import names_store, open_store
 from dskv.errors import InputError, require_choice
-from dskv.formats.recordings import list_recordings
+from dskv.formats.recordings import list_segments
 from dskv.frontend.audio import Recording
 from dskv.frontend.models import Extractor, FeatureSettings, Ubm
 from dskv.frontend.speech import Audio, Features, Speech
@@ -81,7 +81,8 @@ class SpeechReader:
         files, origin = _files(value, role), str(value) if is_path(value) else role
         index = Embeddings(files["id"], np.arange(len(files))[:, None], origin=origin)
         index = self.labels.apply(index, self.where, where)
-        columns = index.ids, files["path"].gather(index.vectors[:].ravel()), self._channels(index)
+        files = files[index.vectors[:].ravel()]
+        columns = index.ids, files["path"], self._channels(index), files["start"], files["end"]
         recordings = [Recording(*entry) for entry in zip(*columns, strict=True)]
         return Audio.open(index, recordings, settings, self.skip_bad)
 
@@ -112,13 +113,13 @@ def _channel_number(value: Any) -> int:
 
 def _files(value: Any, role: str) -> pl.DataFrame:
     if is_path(value):
-        return list_recordings(value)
+        return list_segments(value)
     if not isinstance(value, Mapping) or not all(map(is_path, value.values())):
         raise InputError(
             f"{role} must be a folder, a wav.scp, features, or a mapping from ids to paths or to frames"
         )
     paths = [str(Path(path).absolute()) for path in value.values()]
-    return pl.DataFrame({"id": as_text(list(value), role), "path": paths})
+    return pl.DataFrame({"id": as_text(list(value), role), "path": paths, "start": 0.0, "end": None})
 
 
 def _features_in_memory(segments: Mapping[Any, Any], role: str) -> Features:

@@ -1,4 +1,4 @@
-"""Lists of audio files: a folder, or Kaldi's `wav.scp`."""
+"""Lists of audio files: a folder, or Kaldi's `wav.scp` and `segments`."""
 
 import logging
 import os
@@ -9,22 +9,51 @@ import polars as pl
 from dskv.data.output import PathLike
 from dskv.errors import InputError
 from dskv.formats.files import shown, suffix
-from dskv.formats.text import LINE, blocks, split_lines
+from dskv.formats.text import LINE, blocks, split_lines, split_words
 
 AUDIO_SUFFIXES = (".wav", ".flac", ".sph")
+OTHER_AUDIO_SUFFIXES = (
+    ".aac",
+    ".aif",
+    ".aiff",
+    ".au",
+    ".m4a",
+    ".mp3",
+    ".ogg",
+    ".opus",
+    ".wma",
+    ".wv1",
+    ".wv2",
+)
 # A path runs to the end of its line, spaces included. Either field may be quoted.
 _ENTRY = r'^"?(?<id>[^ \t]+?)"?(?:[ \t]+"?(?<path>.+?)"?)?$'
 logger = logging.getLogger("dskv")
 
 
+def list_segments(source: PathLike) -> pl.DataFrame:
+    """Columns id, path, and start and end in seconds. A null end is the end of the file."""
+    files, segments = _list_files(Path(source)), _segments_beside(Path(source))
+    cut = _read_segments(segments, files, Path(source)) if segments else None
+    return files.with_columns(start=0.0, end=pl.lit(None, pl.Float64)) if cut is None else cut
+
+
 def list_recordings(source: PathLike) -> pl.DataFrame:
-    """Columns id and path. Paths are absolute, so that workers find them."""
-    path = Path(source)
+    """Columns id and path, for every file that the segments depend on: a `segments` file is the last."""
+    files, segments = _list_files(Path(source)), _segments_beside(Path(source))
+    return files.vstack(pl.DataFrame({"id": "", "path": str(segments)})) if segments else files
+
+
+def _list_files(path: Path) -> pl.DataFrame:
+    """Paths are absolute, so that workers find them."""
     if path.is_dir():
         return _list_folder(path)
-    if suffix(path) in AUDIO_SUFFIXES:
+    if _is_audio(path):
         return pl.DataFrame({"id": [path.stem], "path": [str(path.absolute())]})
     return _read_wav_scp(path)
+
+
+def _is_audio(path: Path) -> bool:
+    return suffix(path) in AUDIO_SUFFIXES + OTHER_AUDIO_SUFFIXES
 
 
 def _list_folder(folder: Path) -> pl.DataFrame:
@@ -33,15 +62,22 @@ def _list_folder(folder: Path) -> pl.DataFrame:
     def refuse(error: OSError) -> None:
         raise InputError(f"{error.filename}: cannot list it ({error.strerror}); check the folder")
 
-    files, root = [], folder.absolute()
+    if (folder / "wav.scp").is_file() and (folder / "segments").is_file():
+        raise InputError(f"{folder} is a Kaldi data folder with segments: pass {folder / 'wav.scp'}")
+    found, root = [], folder.absolute()
     for parent, folders, names in os.walk(root, onerror=refuse, followlinks=True):
         here = Path(parent)
         above = {each.resolve() for each in (here, *here.parents)} if folders else set()
         folders[:] = [name for name in folders if name[0] != "." and (here / name).resolve() not in above]
-        files += [here / name for name in names if name[0] != "." and name.lower().endswith(AUDIO_SUFFIXES)]
-    if not files:
-        raise InputError(f"{folder} holds no .wav, .flac or .sph file; list other audio in a wav.scp")
-    paths = sorted(map(str, files))
+        found += [str(here / name) for name in names if name[0] != "."]
+    paths = sorted(path for path in found if path.lower().endswith(AUDIO_SUFFIXES))
+    if not paths:
+        raise InputError(f"{folder} holds no .wav, .flac or .sph file: pass a wav.scp that lists the audio")
+    if others := [path for path in found if path.lower().endswith(OTHER_AUDIO_SUFFIXES)]:
+        logger.warning(
+            "%s: audio other than .wav, .flac and .sph is left out, such as %a (%s in all); use a wav.scp",
+            *(folder, min(others), f"{len(others):,}"),
+        )
     for path in paths:
         if path != path.encode(errors="replace").decode():
             raise InputError(f"{path!a}: the name is not UTF-8; rename it")
@@ -60,16 +96,49 @@ def _read_wav_scp(path: Path) -> pl.DataFrame:
         "--sample-rate": pl.col("path").str.contains(r"\|$|^-$"),
         "repeats an id; keep one": ~pl.col("id").is_first_distinct(),
     }
+    _refuse_faults(entries, faults, path)
+    root = _root(path, [name for name in entries["path"] if not name.startswith("/")])
+    return entries.select("id", path=pl.Series([str(root / name) for name in entries["path"]]))
+
+
+def _root(path: Path, names: list[str]) -> Path:
+    """Where relative paths start. It is one folder for all, or a namesake could stand in for a lost file."""
+    roots = dict.fromkeys([*path.absolute().parents, *path.resolve().parents, Path.cwd()])
+    return next((root for root in roots if any(os.path.lexists(root / name) for name in names)), Path.cwd())
+
+
+def _segments_beside(path: Path) -> Path | None:
+    segments = path.absolute().parent / "segments"
+    return segments if not path.is_dir() and not _is_audio(path) and segments.is_file() else None
+
+
+def _read_segments(path: Path, files: pl.DataFrame, scp: Path) -> pl.DataFrame | None:
+    """A list with a name other than wav.scp may be a subset, or unrelated: None if it shares no recording."""
+    lines = pl.concat(split_words(block, first) for first, block in blocks(path))
+    name, recording, start, end = (pl.col("words").list.get(place, null_on_oob=True) for place in range(4))
+    is_listed = recording.is_in(files["id"].implode())
+    if scp.name.split(".")[:2] != ["wav", "scp"] and not len(lines := lines.filter(is_listed)):
+        return None
+    if not len(lines):
+        raise InputError(f"{path} lists no segment: remove it to take each recording whole")
+    start, end = (seconds.cast(pl.Float64, strict=False) for seconds in (start, end))
+    is_span = start.is_finite() & end.is_finite() & (start >= 0) & ((end > start) | (end == -1))
+    faults = {
+        "needs four fields: id, recording, start and end": pl.col("words").list.len() != 4,
+        "needs a start and a later end in seconds, or -1 for the recording's end": ~is_span.fill_null(False),
+        f"names a recording that is not in {scp}; add it there, or remove the line": ~is_listed,
+        "repeats an id; keep one": ~name.is_first_distinct(),
+    }
+    _refuse_faults(lines, faults, path)
+    segments = lines.select(id=name, recording=recording, start=start, end=pl.when(end >= 0).then(end))
+    if len(unused := files["id"].filter(~files["id"].is_in(segments["recording"].implode()))):
+        logger.warning("%s has no segment of %r (%s recordings in all)", path, unused[0], f"{len(unused):,}")
+    logger.info("%s cuts the recordings into %s segments", path, f"{len(segments):,}")
+    paths = pl.col("recording").replace_strict(files["id"], files["path"]).alias("path")
+    return segments.select("id", paths, "start", "end")
+
+
+def _refuse_faults(lines: pl.DataFrame, faults: dict[str, pl.Expr], path: Path) -> None:
     for cause, is_faulty in faults.items():
-        for line, text in entries.filter(is_faulty).select(LINE, "text").head(1).rows():
+        for line, text in lines.filter(is_faulty).select(LINE, "text").head(1).rows():
             raise InputError(f"{path}, line {line:,}: {shown(text)} {cause}")
-    if path.with_name("segments").is_file():
-        logger.warning("%s is not read: each recording is taken whole", path.with_name("segments"))
-    roots = [*path.absolute().parents, Path.cwd()]
-    return entries.select("id", path=pl.Series([_located(name, roots) for name in entries["path"]]))
-
-
-def _located(name: str, roots: list[Path]) -> str:
-    """As with arks, a relative path starts at the list's folder or one above, else at the working folder."""
-    places = [] if name.startswith("/") else (root / name for root in roots)
-    return str(next(filter(os.path.lexists, places), roots[-1] / name))

@@ -2,7 +2,6 @@
 
 import math
 import os
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,15 +11,15 @@ from typing import Any
 import numpy as np
 
 from dskv.errors import InputError
+from dskv.frontend.headers import SPHERE_HEADER_BYTES, length_fault
 
 MAX_HOURS = 4
 LOWEST_RATE, HIGHEST_RATE = 4000, 384_000
 # Samples are on the scale of 16-bit integers, as in Kaldi.
 FULL_SCALE = 32768
 READ_SAMPLES = 1 << 20
-SPHERE_HEADER_BYTES = 1024
-# A program that writes WAV to a pipe cannot know the length, and declares one of about 2 or 4 GB.
-UNKNOWN_LENGTH = 0x7F000000
+# As in Kaldi, a segment's end may be rounded up past the recording's.
+OVERSHOOT_SECONDS = 0.5
 
 
 class BadAudio(Exception):
@@ -37,11 +36,13 @@ def soundfile() -> Any:
 
 @dataclass(frozen=True)
 class Recording:
-    """`channel` counts from 1, and is None when the file must have only one."""
+    """A file from `start` to `end` seconds. `channel` counts from 1, and is None if it must have only one."""
 
     id: str
     path: str
     channel: int | None = None
+    start: float = 0.0
+    end: float | None = None
 
     def __str__(self) -> str:
         return f"the recording {self.id!r} ({self.path})"
@@ -49,11 +50,14 @@ class Recording:
     def probe(self) -> tuple[float, int]:
         """Its seconds and its sample rate, from the header alone."""
         with self._open() as sound:
-            return sound.frames / sound.samplerate, sound.samplerate
+            return len(self._span(sound)) / sound.samplerate, sound.samplerate
 
     def read(self, rate: int) -> np.ndarray:
         with self._open() as sound:
-            own_rate, samples, done = sound.samplerate, np.empty(sound.frames, np.float32), 0
+            span = self._span(sound)
+            own_rate, samples, done = sound.samplerate, np.empty(len(span), np.float32), 0
+            if span.start:
+                sound.seek(span.start)
             while done < len(samples):
                 block = sound.read(min(READ_SAMPLES, len(samples) - done), "float32", always_2d=True)
                 if not len(block):
@@ -96,20 +100,18 @@ class Recording:
             raise InputError(f"{self} has no channel {self.channel}, only {sound.channels}: check --channel")
         if not sound.frames:
             raise BadAudio("holds no samples")
-        if _is_truncated(sound, header):
-            raise BadAudio("is shorter than its header says")
+        if fault := length_fault(sound, self.path, header):
+            raise BadAudio(fault)
         if not LOWEST_RATE <= sound.samplerate <= HIGHEST_RATE:
             raise BadAudio(f"has a sample rate outside {LOWEST_RATE:,} to {HIGHEST_RATE:,} Hz")
-        if sound.frames > MAX_HOURS * 3600 * sound.samplerate:
+
+    def _span(self, sound: Any) -> range:
+        rate, seconds = sound.samplerate, sound.frames / sound.samplerate
+        end = seconds if self.end is None else self.end
+        if self.start >= seconds or end > seconds + OVERSHOOT_SECONDS:
+            raise BadAudio(f"has a segment from {self.start:g} to {end:g} s in a file of {seconds:g} s")
+        if end - self.start > MAX_HOURS * 3600:
             raise BadAudio(f"is over the limit of {MAX_HOURS} hours, or does not state its length")
-
-
-def _is_truncated(sound: Any, header: bytes) -> bool:
-    """libsndfile reads what there is of a WAV or SPHERE file without complaint."""
-    if sound.format == "NIST":
-        found = re.search(rb"sample_count -i (\d+)", header)
-        declared = int(found[1]) if found else 0
-        # Some corpora count the samples of both channels together.
-        return declared > sound.frames and declared != sound.frames * sound.channels
-    sizes = re.search(r"^data : (\d+) \(should be (\d+)\)", sound.extra_info, re.MULTILINE)
-    return sizes is not None and int(sizes[2]) < int(sizes[1]) < UNKNOWN_LENGTH
+        if not (span := range(round(self.start * rate), round(min(end, seconds) * rate))):
+            raise BadAudio("holds no samples")
+        return span

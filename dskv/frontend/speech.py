@@ -91,6 +91,10 @@ class Features:
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write a store of `feature(frame, dim)`, with the number of `frames(segment)`."""
+        for name in {"feature", "frame", "frames"} & set(self.index.metadata.columns):
+            raise InputError(
+                f"{self.index.origin}: a feature store uses the name {name!r}; rename that column"
+            )
         whole = self if self.lengths.sum() == self.frames.shape[0] else _gathered(self)
         contents = self.index.contents()
         del contents.variables["vector"]

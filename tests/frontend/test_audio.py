@@ -67,7 +67,17 @@ def _cut(path, format):
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
 
 
+def _wav(path, before=b"", declared=2 * SAMPLES.size, after=b"", lost=0):
+    soundfile.write(path, SAMPLES, RATE)
+    plain = path.read_bytes()
+    body = plain[8:36] + before + b"data" + declared.to_bytes(4, "little") + plain[44:] + after
+    path.write_bytes(b"RIFF" + len(body).to_bytes(4, "little") + body[: len(body) - lost])
+
+
+MANY_CHUNKS = b"JUNK\4\0\0\0abcd" * 400
 FAULTS = {
+    "cut after many chunks": (lambda path: _wav(path, MANY_CHUNKS, lost=2000), "shorter than its header"),
+    "stale length": (lambda path: _wav(path, declared=4000), "longer than its header"),
     "silent": (lambda path: soundfile.write(path, np.zeros(RATE), RATE), "is silent"),
     "offset": (lambda path: soundfile.write(path, np.full(RATE, 0.3), RATE), "is silent"),
     "brief": (lambda path: soundfile.write(path, SAMPLES[:100], RATE), "shorter than 10 frames"),
@@ -103,6 +113,49 @@ def test_a_wav_written_to_a_pipe_is_read_to_its_end(tmp_path):
     data = (tmp_path / "a.wav").read_bytes()
     (tmp_path / "a.wav").write_bytes(data[:4] + b"\xff" * 4 + data[8:40] + b"\xff" * 4 + data[44:])
     np.testing.assert_array_equal(Recording("a", str(tmp_path / "a.wav")).read(RATE), SAMPLES)
+
+
+@pytest.mark.parametrize(
+    "after", [b"LIST\0\x08\0\0" + b"x" * 2048, b"ID3\3" + b"x" * 2048, bytes(2048), b"\n"]
+)
+def test_tags_and_padding_around_the_samples_do_no_harm(tmp_path, after):
+    _wav(tmp_path / "a.wav", MANY_CHUNKS, after=after)
+    np.testing.assert_array_equal(Recording("a", str(tmp_path / "a.wav")).read(RATE), SAMPLES)
+
+
+@pytest.mark.parametrize("format", ["RF64", "W64", "AIFF", "AU", "OGG"])
+def test_other_containers_are_read_only_when_whole(tmp_path, format):
+    path, samples = tmp_path / "a", np.tile(SAMPLES, 10)
+    soundfile.write(path, samples, RATE, format=format)
+    assert Recording("a", str(path)).probe() == (len(samples) / RATE, RATE)
+    path.write_bytes(path.read_bytes()[:-1000])
+    with pytest.raises(InputError, match="shorter than its header"):
+        compute_features({"a": path})
+
+
+@pytest.mark.parametrize(("format", "rate"), [("WAV", RATE), ("FLAC", 44100), ("NIST", RATE)])
+def test_a_segment_has_the_features_of_the_same_audio_in_its_own_file(tmp_path, format, rate):
+    parts = {name: utterance(n, n, rate) for n, name in enumerate("abc")}
+    for name, samples in {"call": np.concatenate(list(parts.values())), **parts}.items():
+        soundfile.write(tmp_path / name, samples, rate, format=format)
+    (tmp_path / "wav.scp").write_text("call call\n")
+    spans = "c call 1.6 2.8\nb call 0.8 1.6\na call 0 0.8\nd call 1.6 -1\nlate call 2 3\nafter call 2.4 -1\n"
+    (tmp_path / "segments").write_text(spans)
+    with pytest.raises(InputError, match=r"'late'.*from 2 to 3 s in a file of 2.4 s"):
+        compute_features(tmp_path / "wav.scp")
+    cut = compute_features(tmp_path / "wav.scp", where="segment != a", skip_bad=True)
+    whole = compute_features({name: tmp_path / name for name in parts})
+    assert cut.index.ids.to_list() == ["c", "b", "d"]
+    np.testing.assert_allclose(cut.index.metadata["duration"], 0.8)
+    for name, same in zip("bcd", "bcc", strict=True):
+        np.testing.assert_array_equal(cut[name], whole[same])
+
+
+def test_a_feature_store_never_drops_a_metadata_column(tmp_path):
+    (tmp_path / "labels.csv").write_text("id,frames\na,7\n")
+    features = compute_features({"a": np.ones((3, 2))}, metadata=tmp_path / "labels.csv")
+    with pytest.raises(InputError, match="uses the name 'frames'"):
+        features.save(tmp_path / "a.zarr")
 
 
 def test_a_feature_store_opens_in_xarray_and_keeps_a_selection(tmp_path):
