@@ -2,17 +2,17 @@
 
 import logging
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
 
 from dskv.api.backend import Backend
-from dskv.api.inputs import Labels, Paths, as_embeddings, as_enrolment, as_trials, is_path
-from dskv.api.scores import Scores, read_scores
+from dskv.api.inputs import Labels, Paths, as_embeddings, as_enrolment, as_trials
+from dskv.api.scores import Scores
+from dskv.api.systems import open_systems
 from dskv.data.embeddings import Embeddings
 from dskv.data.enrolment import Enrolment
 from dskv.data.output import PathLike
@@ -22,17 +22,19 @@ from dskv.metrics.costs import Cost, choose_cost
 from dskv.scoring.concatenation import concatenated
 from dskv.scoring.enrolling import Groups
 from dskv.scoring.fusion import Fused, LinearFusion
-from dskv.scoring.joining import Part
+from dskv.scoring.joining import Part, sources_within
 from dskv.scoring.model_store import load_model, save_model
 from dskv.scoring.normalisation import DEFAULT_TOP
 from dskv.scoring.quality import COHORT_MEAN, Quality
-from dskv.scoring.switching import Switched, choose, comparison_behind
+from dskv.scoring.sources import Comparison
+from dskv.scoring.switching import Switched, choose
 from dskv.scoring.system import System
 from dskv.training.logistic import fit_logistic
 
 if TYPE_CHECKING:
     import xarray
 
+RAREST_CLASS = 1e-12
 logger = logging.getLogger("dskv")
 
 
@@ -76,6 +78,12 @@ class Fusion:
         if sorted(part.name for part in parts) == sorted(model.systems):
             parts.sort(key=lambda part: model.systems.index(part.name))
         elif len(parts) > 1:
+            for part, name in zip(parts, model.systems, strict=True):
+                if part.name != name and part.name in model.systems:
+                    raise InputError(
+                        f"{part.name} is in the place of {name}: give the systems in the order of training "
+                        f"({', '.join(model.systems)})"
+                    )
             pairs = (f"{part.name} as {name}" for part, name in zip(parts, model.systems, strict=True))
             logger.info("weighing %s", ", ".join(pairs))
         return Scores(Fused(model, parts, _quality(model, parts, metadata, embeddings, enroll_map)))
@@ -87,7 +95,9 @@ class Fusion:
     def load(cls, path: PathLike) -> "Fusion":
         model = load_model(path)
         if not isinstance(model, LinearFusion):
-            raise InputError(f"{path} is a {model.kind} model, not one from dskv fuse or dskv calibrate")
+            raise InputError(
+                f"{path} holds a model of the kind {model.kind!r}, not one from dskv fuse or dskv calibrate"
+            )
         return cls(model)
 
 
@@ -134,13 +144,19 @@ def fuse(
     """
     parts = _parts(systems, key)
     names = tuple(part.name for part in parts)
-    measures = tuple(dict.fromkeys(quality.split(",") if isinstance(quality, str) else quality))
+    listed = quality.split(",") if isinstance(quality, str) else quality
+    measures = tuple(dict.fromkeys(measure.strip() for measure in listed))
     if weights is not None:
         if measures or any(each is not None for each in (key, utt2spk, cost, p_target, cohort)):
             raise InputError("--weights are fixed, so they take no key, cost or quality measure")
         return Fusion(LinearFusion(names, np.array(_checked_weights(weights, len(parts)))))
     thresholds = choose_cost(cost, p_target).bayes_thresholds
-    prior = 1 / (1 + math.exp(sum(thresholds) / len(thresholds)))
+    if not abs(threshold := sum(thresholds) / len(thresholds)) <= -math.log(RAREST_CLASS):
+        raise InputError(
+            f"the cost weighs one class under {RAREST_CLASS:g} of the other, too little to train on: "
+            "check --p-target, --c-miss and --c-fa"
+        )
+    prior = 1 / (1 + math.exp(threshold))
     untrained = np.zeros(len(parts) + 2 * len(measures))
     model = LinearFusion(names, untrained, 0.0, prior, measures, _cohort_system(measures, cohort, top))
     fused = Fused(model, parts, _quality(model, parts, metadata, embeddings, enroll_map))
@@ -206,36 +222,24 @@ def joined_streams(streams: Sequence[Any], weights: Sequence[float] | None, leng
     return concatenated(sets, scales, length_norm)
 
 
-def system_names(paths: Sequence[Any]) -> list[str]:
-    """Files' names without their suffixes, or their whole paths or their places if those repeat."""
-    places = [f"system{place}" for place in range(1, len(paths) + 1)]
-    for name in (lambda path: Path(path).stem, str):
-        names = [name(path) if is_path(path) else place for path, place in zip(paths, places, strict=True)]
-        if len(set(names)) == len(names):
-            return names
-    return places
-
-
 def _parts(systems: Any, trials: Any) -> list[Part]:
-    if not isinstance(systems, Mapping):
-        listed = [systems] if is_path(systems) or isinstance(systems, Scores) else list(systems)
-        systems = dict(zip(system_names(listed), listed, strict=True))
-    if not systems or not all(is_path(each) or isinstance(each, Scores) for each in systems.values()):
-        raise InputError("systems must be a list, or a mapping from names, of Scores or score files")
-    wanted, parts = None if trials is None else as_trials(trials), []
-    for name, each in systems.items():
-        scores = read_scores(each) if is_path(each) else each
-        parts.append(Part(str(name), scores.source, scores.trials if wanted is None else wanted))
-    return parts
+    wanted = None if trials is None else as_trials(trials)
+    return [
+        Part(name, scores.source, scores.trials if wanted is None else wanted)
+        for name, scores in open_systems(systems).items()
+    ]
 
 
 def _checked_weights(weights: Sequence[float], count: int) -> list[float]:
-    values = [float(weight) for weight in weights]
-    if len(values) != count or not all(map(math.isfinite, values)) or not any(values):
+    try:
+        values = np.array(weights, float)
+    except (TypeError, ValueError):
+        values = np.empty(0)
+    if values.shape != (count,) or not np.isfinite(values).all() or not values.any():
         raise InputError(
-            f"--weights needs {count} finite numbers, one for each input, not all zero: {values}"
+            f"--weights needs {count} finite numbers, one for each input, not all zero: {weights!r}"
         )
-    return values
+    return values.tolist()
 
 
 def _cohort_system(measures: tuple[str, ...], cohort: Any, top: int | None) -> System | None:
@@ -257,7 +261,8 @@ def _quality(
             raise InputError("--metadata, --embeddings and --enroll-map serve only a model with --quality")
         return Quality()
     enroll = test = enrolment = None
-    if (comparison := comparison_behind(parts[0].source)) is not None:
+    comparison = next(each for each in sources_within(parts[0].source) if not hasattr(each, "parts"))
+    if isinstance(comparison, Comparison):
         models, test = comparison.models, comparison.tests
         enroll = models.embeddings if isinstance(models, Groups) else models
         if isinstance(models, Groups):

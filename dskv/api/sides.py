@@ -11,6 +11,7 @@ from dskv.data.trials import TrialGrid, TrialList, Trials
 from dskv.errors import InputError
 from dskv.metrics.conditions import Sides
 from dskv.scoring.enrolling import Groups
+from dskv.scoring.joining import sources_within
 from dskv.scoring.sources import Comparison, Source
 
 MIXED = "(mixed)"
@@ -19,6 +20,7 @@ MIXED = "(mixed)"
 def describe_sides(trials: Trials, sources: Sequence[Source], labels: Labels) -> Sides:
     """Later tables win. A table may also be about speakers, as Kaldi's `spk2gender` is."""
     given = [table for _, table in labels.tables]
+    sources = list({id(each): each for source in sources for each in sources_within(source)}.values())
     known = [pair for source in reversed(sources) for pair in _tables_of(source, given)]
     models = _looked_up(trials.models, [model for model, _ in known if model is not None] + given)
     tests = _looked_up(trials.segments, [test for _, test in known if test is not None] + given)

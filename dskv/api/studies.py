@@ -5,20 +5,20 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
 from dskv.api.inputs import Labels, Paths, as_trials
 from dskv.api.scores import Scores, is_trial_list
 from dskv.api.sides import describe_sides
-from dskv.data.ids import locate
+from dskv.data.store import is_store, open_store
 from dskv.data.trials import TrialGrid, TrialList, Trials
-from dskv.errors import InputError
 from dskv.metrics.analysis import Analysis, analyse
 from dskv.metrics.conditions import By, Sides
 from dskv.metrics.costs import Cost
-from dskv.metrics.intervals import Bootstrap
-from dskv.scoring.sources import ListedSource
+from dskv.metrics.intervals import FEWEST_UNITS, Bootstrap
+from dskv.scoring.joining import Part, common_trials
+from dskv.scoring.sources import Comparison, ListedSource, StoredGrid
 
+NO_INTERVALS = f"There are no intervals, which need at least {FEWEST_UNITS} named speakers or models."
+NARROW = "The tests have no speaker labels and were not resampled: intervals may be too narrow."
 logger = logging.getLogger("dskv")
 
 
@@ -35,7 +35,12 @@ class Study:
             chosen = {name: scores.under(key) for name, scores in systems.items()}
         else:
             first = next(iter(systems))
-            chosen = _on_the_same_trials({**systems, first: systems[first].under(key)})
+            keyed = systems[first].under(key)
+            chosen = _on_the_same_trials(dict(systems))
+            if key is not None:
+                chosen = {name: scores.select(keyed.trials) for name, scores in chosen.items()} | {
+                    first: keyed
+                }
         sources, sides = [scores.source for scores in chosen.values()], {}
         described: dict[int, tuple[Sides, Trials]] = {}
         for name, scores in list(chosen.items()):
@@ -50,10 +55,30 @@ class Study:
     def has_test_speakers(self) -> bool:
         return "speaker" in next(iter(self.sides.values())).tests
 
-    def count_units(self) -> int:
-        """How many speakers or models a bootstrap would resample."""
+    def resampling(self, wanted: Bootstrap | None, is_optional: bool) -> tuple[Bootstrap | None, list[str]]:
+        """The bootstrap to use, and remarks on it. An optional one is dropped if speakers are too few."""
+        if wanted is None:
+            return None, []
         name = next(iter(self.systems))
-        return self.sides[name].owners(self.systems[name].trials)[1].n_unique()
+        if is_optional and self.sides[name].owners(self.systems[name].trials)[1].n_unique() < FEWEST_UNITS:
+            return None, [NO_INTERVALS]
+        return wanted, [] if self.has_test_speakers else [NARROW]
+
+    def facts(self, name: str) -> dict[str, str]:
+        """How a system's scores were made."""
+        scores = self.systems[name]
+        about = scores.source.about
+        facts = {"Source": about.origin, "Trials": scores.summary()}
+        if isinstance(scores.source, Comparison):
+            facts["Source"] = f"{scores.source.models.origin} against {about.origin}"
+        elif is_store(about.origin) and isinstance(scores.source, StoredGrid | ListedSource):
+            made_by = open_store(about.origin).record["made_by"]
+            facts |= {f"Store: {label}": str(value) for label, value in made_by.items() if value}
+        facts |= {
+            label.replace("_", " ").capitalize(): str(value) for label, value in about.system.items() if value
+        }
+        kinds = {True: "yes", False: "no", None: "not recorded; read as such for actDCF and Cllr"}
+        return facts | {"Likelihood ratios": kinds[about.is_llr]}
 
     def analyse(
         self,
@@ -90,41 +115,16 @@ def _keyed_by_speakers(trials: Trials, sides: Sides) -> Trials:
 
 def _on_the_same_trials(systems: dict[str, Scores]) -> dict[str, Scores]:
     """Lists are joined by id to one of them. Grids stay as they are, in whatever order."""
-    lists = {name: s.trials for name, s in systems.items() if isinstance(s.trials, TrialList)}
-    labelled = (name for name, trials in lists.items() if trials.is_target is not None)
-    leader = next(labelled, next(iter(lists or systems)))
-    wanted, joined = systems[leader].trials, {}
-    for name, scores in systems.items():
-        try:
-            joined[name] = scores if name == leader else _joined(scores, wanted)
-        except InputError as error:
-            raise InputError(
-                f"the systems {leader!r} and {name!r} have different trials: {error}. "
-                "To compare them on the trials of one key, pass --key"
-            ) from None
-    return joined
-
-
-def _joined(scores: Scores, wanted: Trials) -> Scores:
-    own = scores.trials
-    if len(own) != len(wanted):
-        raise InputError(f"{len(wanted):,} and {len(own):,} of them")
-    if isinstance(wanted, TrialGrid):
-        assert isinstance(own, TrialGrid)
-        for ids, others in ((wanted.models, own.models), (wanted.segments, own.segments)):
-            for absent in ids.filter(locate(ids, others) < 0).head(1):
-                raise InputError(f"only the first has {absent!r}")
-        if wanted.segment_speakers is not None and own.segment_speakers is not None:
-            speakers = own.segment_speakers.gather(locate(wanted.segments, own.segments))
-            for segment in wanted.segments.filter(wanted.segment_speakers != speakers).head(1):
-                raise InputError(f"they give {segment!r} different speakers")
-        return scores
-    if isinstance(own, TrialList):
-        # Join the places, not the scores: a computing source could score any trial at all.
-        places = ListedSource(np.arange(len(own)), own, scores.source.about).at(wanted)
-        if own.is_target is not None and wanted.is_target is not None:
-            for trial in np.flatnonzero(own.is_target[places] != wanted.is_target)[:1]:
-                raise InputError(f"{wanted.describe(int(trial))} is a target in only one of them")
-        if own.count_repeats() != wanted.count_repeats():
-            raise InputError("they repeat different numbers of trials")
-    return scores.select(wanted)
+    if len(systems) == 1:
+        return systems
+    parts = [Part(name, scores.source, scores.trials) for name, scores in systems.items()]
+    # A list with labels leads, because its conditions are the key's.
+    keys = [
+        part for part in parts if isinstance(part.trials, TrialList) and part.trials.is_target is not None
+    ]
+    trials = common_trials([*keys[:1], *parts])
+    if isinstance(trials, TrialGrid):
+        return systems
+    if not keys:  # The speakers will give the key, once the user's labels have joined the systems' own.
+        trials = replace(trials, is_target=None)
+    return {name: scores.select(trials) for name, scores in systems.items()}

@@ -2,15 +2,16 @@
 
 import logging
 from argparse import Namespace
-from pathlib import Path
 from typing import Any
 
 from dskv.api import combining as api
 from dskv.api.data import save_embeddings
 from dskv.api.inputs import as_trials
 from dskv.api.scores import Scores, read_scores
-from dskv.cli.measuring import print_json
+from dskv.api.systems import name_systems, system_names
+from dskv.cli.measuring import print_json, require_distinct
 from dskv.cli.scoring import chosen_scores
+from dskv.data.locations import located
 from dskv.data.output import check_output
 from dskv.data.store import names_store
 from dskv.errors import InputError
@@ -31,6 +32,7 @@ def fuse(arguments: Namespace) -> None:
         raise InputError("--length-norm goes with --vectors")
     if not (names_store(arguments.output) if arguments.output else arguments.scores):
         raise InputError("-o names the model, a .zarr store for dskv apply; --scores writes the new scores")
+    require_distinct([arguments.output, arguments.scores])
     if arguments.scores:
         check_format(arguments.scores, None)
     costs = [getattr(arguments, name) for name in COST_OPTIONS]
@@ -47,7 +49,11 @@ def fuse(arguments: Namespace) -> None:
         **sources,
     )
     if arguments.scores:
-        _save(fusion.apply(systems, **sources), arguments.scores, None, arguments.overwrite)
+        try:
+            scores = fusion.apply(systems, **sources)
+        except InputError as error:
+            raise InputError(f"--scores takes every trial, with or without a key: {error}") from None
+        _save(scores, arguments.scores, None, arguments.overwrite)
     if arguments.output:
         fusion.save(arguments.output, overwrite=arguments.overwrite)
         logger.info("wrote %s", arguments.output)
@@ -76,12 +82,13 @@ def apply(arguments: Namespace) -> None:
 
 def switch(arguments: Namespace) -> None:
     check_format(arguments.output, arguments.output_format)
-    table = arguments.choices or Path(arguments.output).with_suffix(".choices.tsv")
+    table = arguments.choices or str(located(arguments.output).with_suffix(".choices.tsv"))
+    require_distinct([arguments.output, table])
     check_output(table, arguments.overwrite)
     if arguments.neighbors and len(arguments.neighbors) > 1:
         raise InputError("the systems share one --neighbors; for several, train each and pass --model")
     enroll = arguments.enroll.split(",")
-    names = _one_each(arguments, "names", len(enroll)) if arguments.names else api.system_names(enroll)
+    names = _one_each(arguments, "names", len(enroll)) if arguments.names else system_names(enroll)
     if len(enroll) < 2 or len(set(names)) < len(names):
         raise InputError("switching needs two or more systems with their own names, as in mfcc.scp,mgd.scp")
     paths = {option: _one_each(arguments, option, len(names)) for option in PER_SYSTEM}
@@ -125,7 +132,7 @@ def _normalised_system(name: str, given: dict[str, Any]) -> Scores:
 def _systems(arguments: Namespace) -> dict[str, Scores]:
     return {
         name: read_scores(path, format=arguments.format, columns=arguments.columns)
-        for name, path in zip(api.system_names(arguments.inputs), arguments.inputs, strict=True)
+        for name, path in name_systems(arguments.inputs).items()
     }
 
 

@@ -1,7 +1,9 @@
 """The command that measures given scores, and how results are printed."""
 
 import json
+import os
 from argparse import Namespace
+from collections.abc import Iterable
 from typing import Any
 
 import polars as pl
@@ -29,6 +31,15 @@ def open_scores(path: str, key: TrialList | None, arguments: Namespace) -> Score
 
 def label_files(arguments: Namespace) -> dict[str, Any]:
     return {"utt2spk": arguments.utt2spk, "metadata": arguments.metadata}
+
+
+def require_distinct(outputs: Iterable[Any]) -> None:
+    """One of a command's outputs must not replace another."""
+    seen = set()
+    for path in filter(None, outputs):
+        if (place := os.path.realpath(path)) in seen:
+            raise InputError(f"two outputs have the same file name, {path}; give each its own")
+        seen.add(place)
 
 
 def metric_options(arguments: Namespace) -> dict[str, Any]:

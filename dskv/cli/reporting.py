@@ -2,12 +2,19 @@
 
 import logging
 from argparse import Namespace
-from pathlib import Path
 from typing import Any
 
 from dskv.api import reporting
 from dskv.api.scores import Scores
-from dskv.cli.measuring import chosen_key, label_files, metric_options, open_scores, print_json
+from dskv.api.systems import name_systems
+from dskv.cli.measuring import (
+    chosen_key,
+    label_files,
+    metric_options,
+    open_scores,
+    print_json,
+    require_distinct,
+)
 from dskv.errors import InputError
 from dskv.reports.comparison import TABLE_FORMATS, SystemComparison, require_suffix
 
@@ -26,8 +33,7 @@ def report(arguments: Namespace) -> None:
     require_suffix(arguments.output, (".html", ".htm"))
     for path in plots.values():
         require_suffix(path, PLOT_FORMATS)
-    if len({Path(path).resolve() for path in plots.values()}) < len(plots):
-        raise InputError("two plots have the same file name; give each its own")
+    require_distinct(plots.values())
     systems, options = _chosen(arguments)
     options |= {"title": arguments.title} if arguments.title else {}
     made = reporting.report(systems, arguments.output, overwrite=arguments.overwrite, **options)
@@ -48,9 +54,7 @@ def _chosen(arguments: Namespace) -> tuple[dict[str, Scores], dict[str, Any]]:
         paths = dict(zip(names, paths, strict=True))
     options = metric_options(arguments) | label_files(arguments) | {"baseline": arguments.baseline}
     key = chosen_key(arguments)
-    systems = {
-        name: open_scores(path, key, arguments) for name, path in reporting.name_systems(paths).items()
-    }
+    systems = {name: open_scores(path, key, arguments) for name, path in name_systems(paths).items()}
     return systems, options | {"key": key}
 
 

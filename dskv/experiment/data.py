@@ -24,11 +24,15 @@ Streams = tuple[str, ...]
 
 
 class DataSets:
-    """`key` is a hash of what a set holds. Several streams mean their concatenation."""
+    """`key` is a hash of what a set holds, and `labels_key` of its ids and metadata alone.
+
+    Several streams mean their concatenation.
+    """
 
     def __init__(self, experiment: Experiment, outputs: Outputs) -> None:
         self.experiment, self.outputs = experiment, outputs
         self.key, self.open = functools.cache(self._key), functools.cache(self._open)
+        self.labels_key = functools.cache(self._labels_key)
         self._extractor, self._audio_key = (
             functools.cache(self._kept_extractor),
             functools.cache(self._hash_audio),
@@ -42,12 +46,23 @@ class DataSets:
         with naming(place("data", name)):
             if data.audio:
                 return fingerprint(self._kept_ivectors(name, stream)[1], data.sample)
+            labels = self.labels_key(name, stream)
             if data.path is None:
-                number = self.experiment.stream_names.index(stream)
-                return fingerprint(data.simulate, data.challenge, number, _selection(data), data.sample)
-            vectors = self.open(name, streams)
-            table = pl.DataFrame([vectors.ids.rename(""), *vectors.metadata]).write_csv().encode()
-            return content_hash(vectors.vectors, np.frombuffer(table, np.uint8))
+                return fingerprint(labels, self.experiment.stream_names.index(stream))
+            return fingerprint(labels, content_hash(self.open(name, streams).vectors))
+
+    def _labels_key(self, name: str, stream: str) -> str:
+        data = self.experiment.data[name]
+        with naming(place("data", name)):
+            if data.audio:
+                return fingerprint(self._audio_key(name), data.sample)
+            if data.path is None:
+                return fingerprint(data.simulate, data.challenge, _selection(data), data.sample)
+            vectors = self.open(name, (stream,))
+            table = pl.DataFrame([vectors.ids.rename(""), *vectors.metadata])
+            return fingerprint(
+                table.dtypes, content_hash(np.frombuffer(table.write_csv().encode(), np.uint8))
+            )
 
     def _open(self, name: str, streams: Streams) -> Embeddings:
         data, stream = self.experiment.data[name], streams[0]

@@ -50,4 +50,5 @@ def run_demo(folder: PathLike, scale: float, seed: int, overwrite: bool) -> Outc
             f"--scale must be between 0.01 and 100, and --seed at least 0, not {scale} and {seed}"
         )
     text = EXPERIMENT.format(scale=scale, seed=seed, neighbors=round(10_000 * scale))
-    return run(Outputs(Path(folder), overwrite).keep_text("experiment.toml", text), overwrite=overwrite)
+    file = Path(folder, "experiment.toml")
+    return run(Outputs(file.parent, overwrite, file).keep_text(file.name, text), overwrite=overwrite)

@@ -3,10 +3,11 @@
 import hashlib
 import json
 import logging
+import os
 import re
 import shutil
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -47,11 +48,13 @@ def file_name(*names: str) -> str:
 class Outputs:
     """Replaces what an earlier run wrote and nobody changed since; anything else only with `overwrite`.
 
+    The folder belongs to one experiment `file`. Its `inputs` are never replaced or removed.
     `done` lists the work of this run.
     """
 
-    def __init__(self, folder: Path, overwrite: bool) -> None:
+    def __init__(self, folder: Path, overwrite: bool, file: Path, inputs: Iterable[Path] = ()) -> None:
         self.folder, self.overwrite = folder, overwrite
+        self._inputs = {path.resolve() for path in inputs}
         self.done: list[str] = []
         self._wanted: set[str] = set()
         self._entries: dict[str, list[str]] = {}
@@ -59,7 +62,14 @@ class Outputs:
             folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise InputError(f"{folder}: cannot use it as the output folder: {error.strerror}") from None
-        for name, (key, written) in self._read_manifest().items():
+        self._owner = os.path.relpath(file.resolve(), folder.resolve())
+        owner, entries = self._read_manifest()
+        if owner != self._owner and (folder / owner).is_file() and not overwrite:
+            raise InputError(
+                f"{folder} holds the results of {(folder / owner).resolve()}: choose another folder with "
+                "`output` or -o, or pass --overwrite to replace them"
+            )
+        for name, (key, written) in entries.items():
             path = folder / name
             if not (path.exists() and folder.resolve() in path.resolve().parents):
                 continue
@@ -80,6 +90,11 @@ class Outputs:
         """The path of a result. `write` makes it, replacing any old one, unless it has this key already."""
         path = self.folder / name
         if not self.is_current(name, key):
+            if path.resolve() in self._inputs:
+                raise InputError(
+                    f"{path} is an input of the experiment, and this result would replace it: "
+                    "move it out of the results' folder"
+                )
             self.require_free(name)
             path.parent.mkdir(exist_ok=True)
             with self.doing(f"wrote {name}", level):
@@ -102,9 +117,10 @@ class Outputs:
         """An earlier run's results that the file no longer asks for would pass for current ones."""
         for name in self._entries.keys() - self._wanted:
             path = self.folder / name
-            shutil.rmtree(path) if path.is_dir() else path.unlink()
             del self._entries[name]
-            logger.info("removed %s, which the experiment no longer makes", name)
+            if path.resolve() not in self._inputs:
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
+                logger.info("removed %s, which the experiment no longer makes", name)
         self._write_manifest()
 
     @staticmethod
@@ -113,16 +129,23 @@ class Outputs:
         path = path / "zarr.json" if path.is_dir() else path
         return file_hash(path) if path.is_file() else ""
 
-    def _read_manifest(self) -> dict[str, tuple[str, str]]:
+    def _read_manifest(self) -> tuple[str, dict[str, tuple[str, str]]]:
+        """The experiment file that the results are from, and each one's key and state."""
         path = self.folder / MANIFEST
+        if not path.exists():
+            return self._owner, {}
         try:
-            entries = json.loads(path.read_bytes()) if path.exists() else {}
-            return {name: (key, written) for name, (key, written) in entries.items() if written}
-        except (ValueError, TypeError, AttributeError):
+            manifest = json.loads(path.read_bytes())
+            entries = {
+                name: (key, written) for name, (key, written) in manifest["results"].items() if written
+            }
+            return str(manifest["experiment"]), entries
+        except (ValueError, TypeError, AttributeError, KeyError):
             raise InputError(f"{path} is damaged: delete it, and run again with --overwrite") from None
 
     def _write_manifest(self) -> None:
-        _write_text(self.folder / MANIFEST, json.dumps(self._entries, indent=1))
+        manifest = {"experiment": self._owner, "results": self._entries}
+        _write_text(self.folder / MANIFEST, json.dumps(manifest, indent=1))
 
 
 def _write_text(path: Path, text: str) -> None:

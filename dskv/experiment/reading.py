@@ -2,6 +2,7 @@
 
 import difflib
 import graphlib
+import itertools
 import re
 import tomllib
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -22,6 +23,7 @@ from dskv.metrics.intervals import Bootstrap
 
 MAX_FILE_BYTES, MAX_DEPTH = 1 << 20, 50
 NAMED_SECTIONS = ("extractors", "data", "trials", "systems")
+PATH_KEYS = ("path", "audio", "utt2spk", "metadata", "model", "enroll_map", "key", "scores")
 BACK_ENDS = (schema.Trained, schema.Discriminative, schema.Adapted)
 SECTIONS: dict[str, Any] = {
     "": [Experiment],
@@ -57,6 +59,15 @@ def read_experiment(path: PathLike) -> Experiment:
             raise InputError(_explained(error)) from None
         _check(experiment)
     return experiment
+
+
+def input_paths(experiment: Experiment) -> Iterator[Path]:
+    """Every file and store that the experiment names as an input."""
+    entries = [each for name in NAMED_SECTIONS for each in getattr(experiment, name).values()]
+    for entry, key in itertools.product([*entries, experiment.report], PATH_KEYS):
+        value: Any = getattr(entry, key, None) or []
+        paths = value.values() if isinstance(value, dict) else [value] if isinstance(value, str) else value
+        yield from (Path(path.replace(STREAM, each)) for path in paths for each in experiment.stream_names)
 
 
 def place(*parts: Any) -> str:

@@ -2,31 +2,30 @@
 
 import functools
 import json
+import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from dskv.api.reporting import _facts
 from dskv.api.studies import Study
 from dskv.data.output import PathLike
 from dskv.engine.cluster import cluster
 from dskv.engine.settings import chosen_work_folder
 from dskv.experiment import schema
 from dskv.experiment.outputs import Outputs, file_hash, file_name, fingerprint
-from dskv.experiment.reading import naming, place, read_experiment
+from dskv.experiment.reading import input_paths, naming, place, read_experiment
 from dskv.experiment.records import remembered
 from dskv.experiment.systems import Systems
 from dskv.experiment.tables import laid_out
 from dskv.formats.result_tables import write_table
 from dskv.metrics.analysis import Analysis
 from dskv.metrics.costs import Cost
-from dskv.metrics.intervals import FEWEST_UNITS, Bootstrap
+from dskv.metrics.intervals import Bootstrap
 from dskv.metrics.result import FALSE_ALARM_RATES
 from dskv.metrics.table import Table
 from dskv.reports.comparison import TABLE_FORMATS, SystemComparison
 
-NO_INTERVALS = f"There are no intervals, which need at least {FEWEST_UNITS} named speakers or models."
-NARROW = "The tests have no speaker labels and were not resampled: intervals may be too narrow."
+logger = logging.getLogger("dskv")
 
 
 @dataclass(frozen=True, repr=False)
@@ -67,7 +66,8 @@ def run(path: PathLike, *, output: PathLike | None = None, overwrite: bool = Fal
     `overwrite` lets them replace files there that dskv did not write, or that were edited since.
     """
     experiment, file = read_experiment(path), Path(path)
-    outputs = Outputs(Path(output or experiment.output or file.with_name(f"{file.stem}-results")), overwrite)
+    folder = Path(output or experiment.output or file.with_name(f"{file.stem}-results"))
+    outputs = Outputs(folder, overwrite, file, [file, *input_paths(experiment)])
     with cluster(work_dir=chosen_work_folder() or outputs.folder / "work"), naming(f"{path}:"):
         return _Run(experiment, outputs, experiment.title or file.stem).outcome()
 
@@ -85,8 +85,14 @@ class _Run:
             outputs.require_free(self._file("report", on, ".html"))
         # Every input is opened before anything is trained, so that a faulty one is refused early.
         keys = {on: {name: self._key(name, on) for name in experiment.systems} for on in experiment.evaluated}
-        for name in experiment.systems:
+        for name, system in experiment.systems.items():
             self.systems.keep_model(name)
+            if isinstance(system, schema.Fused) and system.train in keys:
+                logger.warning(
+                    "%s is measured on %s, the trials that trained it, so its figures are too good",
+                    name,
+                    system.train,
+                )
         comparisons, reports = {}, {}
         for on, named in keys.items():
             measured = {name: self._measured(name, on, key) for name, key in named.items()}
@@ -108,7 +114,8 @@ class _Run:
         report = self.experiment.report
         labels = [[*map(file_hash, paths)] for paths in (report.utt2spk, report.metadata)]
         settings = report.by, report.ci, report.level, report.draws, report.seed
-        return fingerprint(self.systems.scores_key(name, on), self.cost, settings, labels)
+        lent = self.systems.labels_key(on)
+        return fingerprint(self.systems.scores_key(name, on), self.cost, settings, labels, lent)
 
     def _new_study(self, on: str) -> Study:
         scores = {name: self.systems.scores(name, on) for name in self.experiment.systems}
@@ -120,14 +127,11 @@ class _Run:
 
         def measure() -> Any:
             study, report = self._study(on), self.experiment.report
-            has_intervals = report.ci and study.count_units() >= FEWEST_UNITS
-            bootstrap = Bootstrap(report.level, report.draws, report.seed) if has_intervals else None
+            wanted = Bootstrap(report.level, report.draws, report.seed) if report.ci else None
+            bootstrap, remarks = study.resampling(wanted, is_optional=True)
             with naming(place("systems", name)), self.outputs.doing(f"measured {name} on {on}"):
                 analysis = study.analyse(name, self.cost, FALSE_ALARM_RATES, report.by, bootstrap, True)
-            remarks = (
-                [NARROW] * (not study.has_test_speakers) if has_intervals else [NO_INTERVALS] * report.ci
-            )
-            return analysis, _facts(study.systems[name]), remarks
+            return analysis, study.facts(name), remarks
 
         return remembered(f"measured-{key}", measure)
 

@@ -12,6 +12,7 @@ from dskv.api.combining import Fusion
 from dskv.api.inputs import as_trials
 from dskv.api.scores import Scores, read_scores
 from dskv.data.enrolment import Enrolment
+from dskv.data.store import is_store
 from dskv.data.trials import TrialList
 from dskv.errors import InputError
 from dskv.experiment import schema
@@ -53,6 +54,21 @@ class Systems:
         if not self.outputs.is_current(_model_file(name), self.model_key(name)):
             self.model(name)
 
+    def labels_key(self, on: str) -> str:
+        """A hash of the labels, speakers and metadata, which the systems lend each other when measured."""
+        trials, known = self.experiment.trials[on], []
+        for name, system in self.experiment.systems.items():
+            with naming(place("systems", name)):
+                if isinstance(system, BACK_ENDS):
+                    sides = filter(None, (trials.enroll, trials.test))
+                    known += [
+                        self.data.labels_key(side, each) for side in sides for each in self._streams(name)
+                    ]
+                elif isinstance(system, schema.Given):
+                    path = self._score_file(system, on)
+                    known += [self._file_hash(path)] if trials.key is None or is_store(path) else []
+        return fingerprint(list(dict.fromkeys(known)))
+
     def _model_key(self, name: str) -> str:
         system: Any = self.experiment.systems[name]
         recipe = [type(system).__name__, system.given(*REFERENCES, "scores"), self._cost(system)]
@@ -73,13 +89,10 @@ class Systems:
         recipe: list[Any] = [self.model_key(name), trials.given("enroll", "test", "enroll_map", "key")]
         recipe += [path and self._file_hash(path) for path in (trials.key, trials.enroll_map)]
         if isinstance(system, schema.Given):
-            # Without a key, the labels may come from any system's file.
-            lenders = [system] if trials.key else [system, *self.experiment.systems.values()]
-            files = (self._score_file(each, on) for each in lenders if isinstance(each, schema.Given))
-            recipe += map(self._file_hash, files)
+            recipe += [self._file_hash(self._score_file(system, on))]
         elif isinstance(system, BACK_ENDS) and trials.enroll is None:
             raise InputError(f"it scores vectors, so {place('trials', on)} needs the key 'enroll'")
-        if isinstance(system, (schema.Given, *BACK_ENDS)):
+        elif isinstance(system, BACK_ENDS):
             recipe += [
                 side and self.data.key(side, self._streams(name)) for side in (trials.enroll, trials.test)
             ]

@@ -1,6 +1,6 @@
 """Several systems on the same trials, joined by id."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,7 +16,7 @@ from dskv.errors import InputError
 from dskv.scoring.enrolling import GroupedBlock, expand
 from dskv.scoring.sources import About, Comparison, ListedSource, Source
 
-REMEDY = "score the same trials in every system, or name the shared ones with --trials"
+REMEDY = "score the same trials in every system, or name the shared ones with --key (--trials for apply)"
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,13 @@ class Part:
     name: str
     source: Source
     trials: Trials
+
+
+def sources_within(source: Source) -> Iterator[Source]:
+    """The source and then, for a combination, all that it is made from, the first system first."""
+    yield source
+    for part in getattr(source, "parts", ()):
+        yield from sources_within(part.source)
 
 
 def described(parts: Sequence[Part]) -> dict[str, str]:
@@ -44,16 +51,28 @@ def common_trials(parts: Sequence[Part]) -> Trials:
     if listed:
         return _common_list(listed[0], parts)
     grids: list[Any] = [part.trials for part in parts]
-    for part, grid in zip(parts, grids, strict=True):
+    trials = grids[0]
+    for part, grid in zip(parts[1:], grids[1:], strict=True):
         _require_same_ids(parts[0], part)
-        if grid.triangle != grids[0].triangle:
+        if grid.triangle != trials.triangle:
             raise _different(parts[0], part, "one has each pair once and the other a whole grid")
-    first, labelled = grids[0], next((grid for grid in grids if grid.is_fully_labelled()), None)
-    if labelled is None:
-        return first
-    rows, columns = places_in(first, labelled)
+    labelled = [part for part, grid in zip(parts, grids, strict=True) if grid.is_fully_labelled()]
+    if not labelled:
+        return trials
+    first, *others = (_with_speakers_of(part.trials, trials) for part in labelled)
+    for part, other in zip(labelled[1:], others, strict=True):
+        for side, speakers in (("models", "model_speakers"), ("segments", "segment_speakers")):
+            for id in getattr(trials, side).filter(getattr(first, speakers) != getattr(other, speakers)):
+                raise InputError(
+                    f"{labelled[0].name} and {part.name} give {id!r} different speakers: pass one key"
+                )
+    return first
+
+
+def _with_speakers_of(labelled: Any, grid: TrialGrid) -> TrialGrid:
+    rows, columns = places_in(grid, labelled)
     return replace(
-        first,
+        grid,
         model_speakers=labelled.model_speakers.gather(rows),
         segment_speakers=labelled.segment_speakers.gather(columns),
     )

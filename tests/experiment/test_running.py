@@ -332,3 +332,51 @@ def test_the_audio_example_runs_and_notices_a_changed_recording(tmp_path, no_plo
     shutil.copyfile(files[0], files[-1])
     redone = {each for each in run(path).done if each.endswith(".zarr")}
     assert redone == {"wrote vectors/test.mfcc.zarr", "wrote vectors/test.mgd.zarr"}
+
+
+def test_a_rerun_notices_labels_that_one_system_lends_another(small, tmp_path_factory):
+    theirs = dskv.Backend().score(vectors("test", "a"))
+    theirs.save(small.with_name("theirs.csv"))
+    small.write_text("""
+        report.draws = 100
+        data.test = { path = "test_b.npy", utt2spk = "utt2spk" }
+        trials.eval.enroll = "test"
+        systems.theirs.scores = "theirs.csv"
+    """)
+    assert "too narrow" in repr(run(small))
+    with small.open("a") as file:
+        file.write("systems.ours = {}\n")
+    again, fresh = run(small), run(small, output=tmp_path_factory.mktemp("fresh"))
+    assert again.to_dict()["trials"] == fresh.to_dict()["trials"]
+    assert "too narrow" not in repr(again)
+
+
+def test_a_result_that_has_become_an_input_is_kept(small, cli):
+    head = 'data.test = { path = "test_a.npy", utt2spk = "utt2spk" }\ntrials.eval.enroll = "test"\n'
+    head, model = head + "report.ci = false\n", small.with_name("small-results") / "models/a.zarr"
+    small.write_text(head + 'systems.a = { train = "test", steps = "center" }')
+    eer = run(small).comparisons["eval"].results["a"].eer
+    small.write_text(
+        head + 'systems.a = { model = "small-results/models/a.zarr", norm = "t", cohort = "test" }'
+    )
+    assert "is an input of the experiment" in cli.error("run", small, "--overwrite")
+    small.write_text(head + 'systems.b.model = "small-results/models/a.zarr"')
+    assert run(small).comparisons["eval"].results["b"].eer == eer
+    assert model.exists()
+    assert run(small).done == []
+
+
+def test_measuring_a_fusion_on_its_training_trials_is_said(small, caplog):
+    edit(small, 'by = "room"', 'trials = "dev"')
+    run(small)
+    assert "fused is measured on dev, the trials that trained it" in caplog.text
+
+
+def test_two_experiments_do_not_share_a_folder(small, cli):
+    edit(small, "streams", 'output = "results"\ntitle = "Small"\nstreams')
+    cli("run", small)
+    copy = Path(shutil.copy(small, small.with_name("copy.toml")))
+    edit(copy, "[systems.switched]", "[systems.other]")
+    assert "holds the results of" in cli.error("run", copy)
+    assert small.with_name("results").joinpath("choices/switched.eval.tsv").exists()
+    assert run(small.rename(small.with_name("renamed.toml"))).done == []

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 import dskv
 from benchmarks.intervals import score_coverage, speaker_trials, write_utt2spk
 from dskv.metrics import resampling
+from dskv.metrics.streams import KeyedMatrix
 from tests.metrics.plain_weighted import listed, plain_figures
 
 
@@ -105,3 +106,14 @@ def test_a_model_without_a_label_is_the_speaker_of_its_targets(tmp_path):
     renamed = listed(values, [f"model{model}" for model in models], tests, models == owners)
     options = {"ci": True, "utt2spk": write_utt2spk(tmp_path / "utt2spk", 12, 4)}
     assert renamed.evaluate(**options) == as_scores(values, models, tests, owners).evaluate(**options)
+
+
+def test_draws_add_one_pass_and_conditions_none(monkeypatch):
+    passes, run = [], KeyedMatrix.run
+    monkeypatch.setattr(KeyedMatrix, "run", lambda *given: passes.append(1) or run(*given))
+    scores, counts = dskv.Backend().score(dskv.simulate(20, 4, 8)), []
+    for options in ({}, {"by": "same.speaker"}, {"ci": True, "draws": 100}, {"ci": True, "draws": 1000}):
+        passes.clear()
+        scores.evaluate(**options)
+        counts.append(len(passes))
+    assert counts == [2, 2, 3, 3]

@@ -62,15 +62,13 @@ def test_equally_good_systems_seldom_differ():
 def test_systems_with_different_trials_are_refused(data, cli, tmp_path, monkeypatch):
     backend = dskv.Backend()
     first, shifted = (backend.score(data.isel(segment=slice(start, start + 60))) for start in (0, 1))
-    with pytest.raises(
-        dskv.InputError, match="'a' and 'b' have different trials: only the first has 's1-00-0'"
-    ):
+    with pytest.raises(dskv.InputError, match="a and b have different trials: b has no model 's1-00-0'"):
         dskv.compare({"a": first, "b": shifted})
-    with pytest.raises(dskv.InputError, match="different trials: 1,770 and 64,620 of them"):
+    with pytest.raises(dskv.InputError, match="different trials: a has no model 's1-10-0'"):
         dskv.compare({"a": first, "b": backend.score(data)})
 
     relabelled = data.assign(speaker=("segment", np.roll(data.speaker.values, 1)))
-    with pytest.raises(dskv.InputError, match="they give 's1-00-0' different speakers"):
+    with pytest.raises(dskv.InputError, match="a and b give 's1-00-0' different speakers"):
         dskv.compare({"a": backend.score(data), "b": backend.score(relabelled)})
 
     monkeypatch.chdir(tmp_path)
@@ -79,7 +77,7 @@ def test_systems_with_different_trials_are_refused(data, cli, tmp_path, monkeypa
     (tmp_path / "c").write_text("m t2 1.5 target\nm t1 0.5 nontarget\n")
     (tmp_path / "key").write_text("m t1 target\nm t2 nontarget\n")
     assert "different trials: a: trial 2 (m t2) has no score in b" in cli.error("compare", "a", "b")
-    assert "(m t1) is a target in only one of them" in cli.error("compare", "a", "c")
+    assert "(m t1) different labels" in cli.error("compare", "a", "c")
     assert "has no score in b" in cli.error("report", "a", "b", "--key", "key", "-o", "r.html")
     assert not (tmp_path / "r.html").exists()
     assert "There are no intervals" in cli("compare", "a", "c", "--key", "key").out
@@ -117,3 +115,11 @@ def test_the_latex_compiles(comparison, tmp_path):
         ["pdflatex", "-halt-on-error", "paper"], cwd=tmp_path, check=True, stdin=subprocess.DEVNULL
     )
     assert (tmp_path / "paper.pdf").exists()
+
+
+def test_an_array_of_labels_is_every_systems_key(data, plda):
+    enroll, test = data.isel(segment=slice(0, 60, 6)), data.isel(segment=slice(1, 60, 2))
+    labels = np.random.default_rng(0).random((10, 30)) < 0.3
+    backwards = plda.score(enroll, test.isel(segment=slice(None, None, -1)))
+    found = dskv.compare({"a": dskv.Backend().score(enroll, test), "b": backwards}, labels, ci=False)
+    assert found.results["b"].eer == plda.score(enroll, test).evaluate(labels).eer

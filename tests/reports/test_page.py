@@ -177,3 +177,8 @@ def test_children_are_harder_than_adults_in_real_speech(real_data):
     children, _, adults = (condition.result for condition in result.conditions.values())
     assert result.intervals.eer[0] < 0.0736 < result.intervals.eer[1]
     assert adults.intervals.eer[1] < children.intervals.eer[0]
+
+
+def test_a_report_renders_in_jupyter_as_its_page(report):
+    shown = report._repr_html_()
+    assert shown.startswith("<iframe") and report.to_html().split("<head>")[1] in html.unescape(shown)

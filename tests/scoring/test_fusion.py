@@ -206,6 +206,9 @@ def test_systems_with_different_trials_are_refused(tmp_path, cli):
     assert "a and short have different trials: 20 and 19" in cli.error("fuse", a, short, *output)
     assert "(m5 t19) has no score in other" in cli.error("fuse", a, tmp_path / "other", *output)
     assert "different labels" in cli.error("fuse", a, write(tmp_path / "b", values, ~labels), *output)
+    keyed = "--key", tmp_path / "key", "--scores", tmp_path / "fused.txt"
+    keyed[1].write_text("m0 t0 target\nm1 t1 nontarget\n")
+    assert "--scores takes every trial" in cli.error("fuse", a, short, *keyed, *output)
     assert "both kinds" in cli.error("calibrate", write(tmp_path / "c", values, labels | True), *output)
     values[3] = np.inf
     assert "infinite" in cli.error("calibrate", write(tmp_path / "d", values, labels), *output)
@@ -259,3 +262,57 @@ def test_speaker_labels_can_stand_for_the_key(tmp_path, cli):
         options = "--utt2spk", tmp_path / "utt2spk", "-o", tmp_path / "model.zarr", "--overwrite"
         facts = cli.json("calibrate", tmp_path / name, *options)
         assert [*facts["weights"], facts["offset"]] == pytest.approx(expected, rel=1e-5)
+
+
+def test_combinations_keep_their_systems_metadata(tmp_path):
+    data = streams(12)
+    place = np.arange(data[0].sizes["segment"])
+    data = [
+        each.assign(room=("segment", place // 5 % 2), duration=("segment", 1.0 + place % 7)) for each in data
+    ]
+    systems = [dskv.Backend().score(each) for each in data]
+    dskv.fuse(systems).save(tmp_path / "fusion.zarr")
+    fused = dskv.load(tmp_path / "fusion.zarr").apply(systems)
+    switched = dskv.switch(systems)
+    nested = dskv.calibrate(fused, quality="duration, norm").apply(fused)
+    sizes = [
+        {
+            name: (part.n_target, part.n_nontarget)
+            for name, part in each.evaluate(by="room").conditions.items()
+        }
+        for each in (systems[0], fused, switched, nested)
+    ]
+    assert len(sizes[0]) == 3 and all(each == sizes[0] for each in sizes)
+
+
+def test_mistaken_systems_and_settings_are_refused():
+    first, second = streams(6)
+    a, b = (dskv.Backend().score(each) for each in (first, second))
+    with pytest.raises(dskv.InputError, match="b is in the place of a"):
+        dskv.fuse({"a": a, "b": b}).apply({"b": b, "new a": a})
+    relabelled = second.assign(speaker=("segment", np.roll(second.speaker.values, 1)))
+    with pytest.raises(dskv.InputError, match="different speakers"):
+        dskv.fuse([a, dskv.Backend().score(relabelled)])
+    for weights in ("0.8,0.2", {"a": 0.8, "b": 0.2}, 0.5, [[1, 2]]):
+        with pytest.raises(dskv.InputError, match="needs 2 finite numbers"):
+            dskv.fuse([a, b], weights=weights)
+    with pytest.raises(dskv.InputError, match="must be Scores or a path, not NoneType"):
+        dskv.fuse(None)
+    for prior in (1e-300, 1 - 1e-16):
+        with pytest.raises(dskv.InputError, match="too little to train on"):
+            dskv.calibrate(a, p_target=prior)
+
+
+def test_one_output_does_not_replace_another(tmp_path, cli, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, data in zip("ab", streams(6), strict=True):
+        dskv.save_embeddings(data, f"{name}.zarr")
+    cli("score", "a.zarr", "-o", "a.txt")
+    switch = "switch", "a.zarr,b.zarr", "--norm", "none"
+    for words in (
+        ("calibrate", "a.txt", "-o", "x.zarr", "--scores", "./x.zarr"),
+        (*switch, "-o", "x.tsv", "--choices", "x.tsv"),
+    ):
+        assert "same file name" in cli.error(*words, "--overwrite")
+    assert not list(tmp_path.glob("x.*"))
+    assert "wrote memory://switched.choices.tsv" in cli(*switch, "-o", "memory://switched.zarr").err
