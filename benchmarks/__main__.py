@@ -10,15 +10,18 @@ import tempfile
 from pathlib import Path
 
 JOBS = ("snns", "metrics", "scale", "plda", "asnorm", "dt", "intervals", "audio", "workers", "startup")
+ON_REQUEST = ("limits",)
 # They pin OpenBLAS to an older kernel, which would halve the speed of the peers and the floor.
 SLOW_SETTINGS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("jobs", nargs="*", metavar="JOB", help=f"{', '.join(JOBS)} (default: all)")
+    parser.add_argument(
+        "jobs", nargs="*", metavar="JOB", help=f"{', '.join(JOBS)} (the default: all of these), or limits"
+    )
     jobs = parser.parse_args().jobs or JOBS
-    if unknown := set(jobs) - set(JOBS):
+    if unknown := set(jobs) - {*JOBS, *ON_REQUEST}:
         parser.error(f"unknown job {unknown.pop()}")
     for name in SLOW_SETTINGS:
         os.environ.pop(name, None)

@@ -7,18 +7,29 @@ from dskv.errors import InputError
 from dskv.version import __version__
 
 if TYPE_CHECKING:
-    from dskv.api.adaptation import *  # noqa: F403
-    from dskv.api.audio import *  # noqa: F403
-    from dskv.api.backend import *  # noqa: F403
-    from dskv.api.combining import *  # noqa: F403
-    from dskv.api.data import *  # noqa: F403
-    from dskv.api.evaluation import *  # noqa: F403
-    from dskv.api.gmm import *  # noqa: F403
-    from dskv.api.planning import *  # noqa: F403
-    from dskv.api.reporting import *  # noqa: F403
-    from dskv.api.search import *  # noqa: F403
-    from dskv.engine.cluster import *  # noqa: F403
-    from dskv.training.steps import *  # noqa: F403
+    from dskv.api.adaptation import adapt, adaptation_table, interpolate, train_dt
+    from dskv.api.audio import compute_features, extract, train_extractor, train_ubm
+    from dskv.api.backend import Backend, import_kaldi, import_wespeaker, load, train
+    from dskv.api.combining import Fusion, calibrate, concatenate, fuse, switch
+    from dskv.api.data import (
+        embeddings,
+        read_embeddings,
+        read_enroll_map,
+        read_trials,
+        save_embeddings,
+        simulate,
+        trials,
+    )
+    from dskv.api.evaluation import evaluate
+    from dskv.api.gmm import score_gmm
+    from dskv.api.planning import Plan
+    from dskv.api.reporting import compare, report
+    from dskv.api.scores import Scores, read_scores
+    from dskv.api.search import Matches
+    from dskv.engine.cluster import cluster
+    from dskv.metrics.costs import Cost
+    from dskv.metrics.result import Result
+    from dskv.training.steps import Center, Lda, LengthNorm, Wccn, Whiten
 
 # Names load on first use, because importing the whole stack takes as long as many jobs.
 _MODULES = {

@@ -1,6 +1,6 @@
 import sys
 
-from dskv.cli import main
+from dskv.cli import console
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(console())

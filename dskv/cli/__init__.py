@@ -1,5 +1,6 @@
 """The `dskv` command: arguments to library calls. Nothing heavy is imported until a command runs."""
 
+import gc
 import importlib
 import logging
 import os
@@ -14,6 +15,16 @@ from dskv.cli.arguments import build_parser
 from dskv.errors import InputError
 
 BAD_INPUT, FAILED, INTERRUPTED = 2, 1, 130
+COLLECT_AFTER_OBJECTS = 100_000
+
+
+def console() -> int:
+    """The installed command. Collecting garbage while libraries load, and at exit, would slow small jobs."""
+    gc.set_threshold(COLLECT_AFTER_OBJECTS)
+    try:
+        return main()
+    finally:
+        gc.freeze()
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -4,6 +4,7 @@ import glob
 import secrets
 import shutil
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -14,6 +15,8 @@ from dskv.errors import InputError
 
 __all__ = ["PathLike", "atomic_output", "atomic_store", "check_output", "check_space"]
 GROUP_FILE, LOCK_FILE = "zarr.json", "dskv.lock"
+# A staging folder that has had no lock for this long is what a stray writer left.
+SECONDS_TO_LOCK = 60
 
 
 def check_output(path: PathLike, overwrite: bool) -> None:
@@ -115,13 +118,16 @@ def _link(written: Path, target: Path) -> bool:
 def _claim(target: Path, job: str | None, locks: ExitStack) -> Path:
     """A staging folder locked by this process. Those of dead jobs are removed, unless one is `job`'s."""
     wanted = target.with_name(f".{target.name}.{job or secrets.token_hex(16)}.partial")
-    for lock in target.parent.glob(f".{glob.escape(target.name)}.{'?' * 32}.partial/{LOCK_FILE}"):
+    for staging in target.parent.glob(f".{glob.escape(target.name)}.{'?' * 32}.partial"):
         with ExitStack() as held, suppress(OSError):
-            if _locked(lock, held) and (job is None or lock.parent != wanted):
+            if not (staging / LOCK_FILE).exists():
+                if time.time() - staging.stat().st_mtime > SECONDS_TO_LOCK:
+                    remove_tree(staging)
+            elif _locked(staging / LOCK_FILE, held) and staging != wanted:
                 # A job killed between its two renames holds the only copy of the old output.
-                if (old := lock.with_name(f"{target.name}.replaced")).exists() and not target.exists():
+                if (old := staging / f"{target.name}.replaced").exists() and not target.exists():
                     old.rename(target)
-                remove_tree(lock.parent)
+                remove_tree(staging)
     if job is not None and wanted.exists():
         if (wanted / LOCK_FILE).exists() and _locked(wanted / LOCK_FILE, locks):
             return wanted

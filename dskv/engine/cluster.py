@@ -13,6 +13,7 @@ from dskv.engine.settings import setting
 from dskv.errors import InputError
 
 __all__ = ["cluster"]
+LOST_WORKERS_A_TASK = 10
 
 
 def cluster(
@@ -68,7 +69,14 @@ class Cluster:
         self.close()
 
     def _connect(self, stack: ExitStack) -> Any:
+        import dask.config
+
         where = self.where
+        if where is not None:
+            # Dask gives up on a task after three of its workers die, but pre-emption is no fault of the task.
+            stack.enter_context(
+                dask.config.set({"distributed.scheduler.allowed-failures": LOST_WORKERS_A_TASK})
+            )
         if where is not None and where.lower().endswith((".yaml", ".yml")):
             return self._launch(where, stack)
         if where == "local":

@@ -4,22 +4,23 @@ A `Held` value stays where the tasks run and is passed to a `Call` in place of t
 is the value itself; on a cluster it is a future that Dask can recompute.
 """
 
-import threading
 import uuid
 from collections.abc import Callable, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
 from dskv.data.arrays import Rows
+from dskv.engine.allocator import reuse_freed_memory
 from dskv.engine.progress import Progress
 from dskv.engine.settings import active_client, thread_count
+from dskv.engine.stopping import checkpoint, stop, stoppable
 from dskv.errors import InputError
 from dskv.version import __version__
 
+__all__ = ["Call", "Held", "checkpoint", "compute", "hold", "persist", "reduce", "share"]
 Held = Any
 FAN_IN = 4
-_pool_thread = threading.local()
 
 
 class Call:
@@ -110,30 +111,27 @@ def identity(calls: Sequence[Call]) -> str:
     )
 
 
-def checkpoint() -> None:
-    """Long calls pass here often, so that Ctrl-C or another call's error ends them promptly."""
-    stop = getattr(_pool_thread, "stop", None)
-    if stop is not None and stop.is_set():
-        raise CancelledError
-
-
-def as_task(key: Any, call: Call) -> Any:
+def as_task(key: Any, token: str, call: Call) -> Any:
     from dask.task_spec import List, Task
 
     arguments = [List(*value) if type(value) is list and value else value for value in call.arguments]
-    return Task(key, _invoke, __version__, call.function, *arguments)
+    # Marked so that the scheduler queues it for the next free worker. It would otherwise send every task
+    # to where its blocks are, and leave the other workers idle.
+    return Task(key, _invoke, __version__, token, call.function, *arguments, _data_producer=True)
 
 
 def _parts(argument: Any) -> list[Any]:
     return argument if type(argument) is list else [argument]
 
 
-def _invoke(version: str, function: Callable[..., Any], *arguments: Any) -> Any:
+def _invoke(version: str, token: str, function: Callable[..., Any], *arguments: Any) -> Any:
     if version != __version__:  # A worker that joined after the check at the start.
         raise InputError(
             f"a worker has dskv {__version__} but this process has {version}: install the same on all"
         )
-    return function(*map(_loaded, arguments))
+    reuse_freed_memory()
+    with stoppable(token):
+        return function(*map(_loaded, arguments))
 
 
 def _loaded(value: Any) -> Any:
@@ -146,7 +144,9 @@ def _loaded(value: Any) -> Any:
 
 def _graph(calls: Sequence[Call], label: str) -> dict[tuple[str, str, int], Any]:
     name, token = label.replace(" ", "-"), uuid.uuid4().hex
-    return {(name, token, place): as_task((name, token, place), call) for place, call in enumerate(calls)}
+    return {
+        (name, token, place): as_task((name, token, place), token, call) for place, call in enumerate(calls)
+    }
 
 
 def _run(graph: dict, keys: list, progress: Progress, keep: bool = False, here: bool = False) -> list[Any]:
@@ -165,10 +165,11 @@ def _run(graph: dict, keys: list, progress: Progress, keep: bool = False, here: 
 def _run_on_threads(graph: dict, keys: list, progress: Progress) -> list[Any]:
     from dask.threaded import get
 
-    stop, name = threading.Event(), next(iter(graph), [None])[0]
+    name, token, _ = next(iter(graph), (None, None, None))
     callbacks = [(None, None, None, lambda key, *_: progress.advance(key[0] == name), None)]
-    with ThreadPoolExecutor(thread_count(), "dskv", setattr, (_pool_thread, "stop", stop)) as pool:
+    with ThreadPoolExecutor(thread_count(), "dskv") as pool:
         try:
             return list(get(graph, keys, pool=pool, callbacks=callbacks))
-        finally:
-            stop.set()
+        except BaseException:
+            stop(token)
+            raise

@@ -142,7 +142,7 @@ def lazy_matrix(matrix: Matrix, triangle: bool, dtype: Any) -> Any:
         for j, column in enumerate(columns):
             blocks, parts, places = zip(row, column, strict=True)
             call = Call(_dense_part, matrix.kernel, *blocks, parts, places, triangle)
-            tasks[name, i, j] = graph.as_task((name, i, j), call)
+            tasks[name, i, j] = graph.as_task((name, i, j), name, call)
     chunks = tuple(tuple(part.stop - part.start for _, part, _ in side) for side in (rows, columns))
     return dask.array.Array(tasks, name, chunks, meta=np.empty((0, 0), dtype))
 

@@ -1,14 +1,17 @@
 """Running a graph on a `distributed` cluster."""
 
+import time
 import weakref
+from contextlib import suppress
 from typing import Any
 
 from dskv.data.locations import is_url
 from dskv.engine.progress import Progress
+from dskv.engine.stopping import stop
 from dskv.errors import InputError
 from dskv.version import __version__
 
-POLL_SECONDS = 0.5
+POLL_SECONDS, STOP_SECONDS = 0.5, 10.0
 _checked: "weakref.WeakKeyDictionary[Any, set]" = weakref.WeakKeyDictionary()
 
 
@@ -36,10 +39,19 @@ def run_on_cluster(client: Any, graph: dict, keys: list, progress: Progress, kee
         progress.advance(before + calls - progress.done)
         return futures if keep else client.gather(futures)
     except BaseException as error:
-        client.cancel(futures)
+        _cancel(client, futures, token)
         if isinstance(error, KilledWorker):
             raise OSError(f"workers keep dying in {name}: give them more memory or fewer threads") from None
         raise
+
+
+def _cancel(client: Any, futures: list, token: str) -> None:
+    """Wait for the running calls too: they may be writing where the caller is about to tidy up."""
+    deadline = time.monotonic() + STOP_SECONDS
+    with suppress(Exception):  # The cluster itself may be what failed.
+        client.cancel(futures)
+        while any(client.run(stop, token, on_error="ignore").values()) and time.monotonic() < deadline:
+            time.sleep(0.02)
 
 
 def check_workers(client: Any, location: str | None = None) -> None:

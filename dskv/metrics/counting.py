@@ -20,6 +20,8 @@ MAX_TARGETS = 250_000_000
 FEW_NONTARGETS, FEW_FOR_EACH_TARGET = 1 << 21, 8
 # Up to this many thresholds, NumPy ranks them in less time than numba takes to load.
 FEW_THRESHOLDS = 1 << 20
+# Many small arrays are slow to send from a worker.
+FEW_ARRAYS = 8
 BUCKETS = 1 << 18
 KEPT_SCORES = 1 << 22
 CACHE_STRIP = 1 << 15
@@ -102,6 +104,8 @@ class _Collect:
             result.sums.add(scores, self.bayes_thresholds, self.is_target)
             result.scores += [scores] if len(scores) else []
             result.stand_ins += stand_ins
+        if len(result.scores) > FEW_ARRAYS:
+            result.scores = [np.concatenate(result.scores)]
         return result
 
     @staticmethod

@@ -2,9 +2,11 @@ import errno
 import logging
 import os
 import resource
+import signal
 import subprocess
 import sys
 import threading
+import time
 
 import dask
 import numpy as np
@@ -194,3 +196,29 @@ def test_a_dry_run_writes_nothing_and_an_impossible_job_is_refused(cli, tmp_path
     assert "GB free" in cli.error("score", "huge.npy", "huge.npy", "-o", "huge.txt")
     with pytest.raises(dskv.InputError, match="GB in each worker"):
         dskv.Backend().score(dskv.embeddings(huge, speakers=np.arange(len(huge)) % 2)).evaluate()
+
+
+def test_ctrl_c_on_a_local_cluster_is_prompt_and_clean(tmp_path):
+    np.save(tmp_path / "v.npy", np.random.default_rng(0).standard_normal((40_000, 8)))
+    command = [sys.executable, "-m", "dskv", "score", "v.npy", "-o", "o.zarr", "--cluster", "local", "-q"]
+    with subprocess.Popen(
+        command, cwd=tmp_path, stderr=subprocess.PIPE, text=True, process_group=0
+    ) as process:
+        while not list(tmp_path.glob(".*partial/o.zarr/score/c")) and process.poll() is None:
+            time.sleep(0.01)
+        os.killpg(process.pid, signal.SIGINT)  # A terminal signals the workers too.
+        errors = process.communicate(timeout=20)[1]
+    assert (process.returncode, errors.count("\n")) == (130, 1), errors
+    assert [path.name for path in tmp_path.iterdir()] == ["v.npy"]
+
+
+def test_long_work_shows_a_bar_in_a_terminal_and_a_line_in_a_log(monkeypatch, capsys, caplog):
+    monkeypatch.setattr("dskv.engine.progress.LOG_EVERY_SECONDS", 0)
+    monkeypatch.setattr("dskv.engine.progress.BAR_AFTER_SECONDS", 0)
+    with caplog.at_level(logging.INFO), dskv.cluster(threads=1):
+        graph.compute([Call(int)] * 4, "count sheep")
+    assert "count sheep: 50%" in caplog.text
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    graph.compute([Call(int)] * 4, "count goats")
+    assert "count goats" in capsys.readouterr().err

@@ -1,10 +1,13 @@
 """Connecting to a scheduler, and waiting for its workers where the user can see it."""
 
 import logging
+import signal
 import subprocess
+import threading
 import time
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from multiprocessing import resource_tracker
 from typing import Any
 
 from dskv.engine.settings import setting
@@ -37,21 +40,44 @@ class Reminder:
 def start_local(
     workers: int | None, threads: int | None, stack: ExitStack, dashboard: str = PRIVATE_DASHBOARD
 ) -> Any:
+    import dask.config
     from dask.system import CPU_COUNT
     from distributed import Client, LocalCluster
 
-    local = LocalCluster(
-        n_workers=workers or max(1, CPU_COUNT // (threads or 1)),
-        threads_per_worker=threads or 1,
-        host=LOOPBACK,
-        dashboard_address=dashboard,
-        worker_dashboard_address=PRIVATE_DASHBOARD,
-        silence_logs=logging.CRITICAL,
-        memory_limit=0,
-    )
-    client = stack.enter_context(Client(stack.enter_context(local)))
+    # The scheduler shares the cores with the workers, so its sampling profiler is felt.
+    stack.enter_context(dask.config.set({"distributed.worker.profile.enabled": False}))
+    with _interrupts_deferred():
+        local = LocalCluster(
+            n_workers=workers or max(1, CPU_COUNT // (threads or 1)),
+            threads_per_worker=threads or 1,
+            host=LOOPBACK,
+            dashboard_address=dashboard,
+            worker_dashboard_address=PRIVATE_DASHBOARD,
+            silence_logs=logging.CRITICAL,
+            memory_limit=0,
+        )
+        client = stack.enter_context(Client(stack.enter_context(local)))
     logger.info("dashboard: %s", client.dashboard_link)
     return client
+
+
+@contextmanager
+def _interrupts_deferred() -> Iterator[None]:
+    """A terminal sends Ctrl-C to the workers too. Started in here, they never see it, and stop in order."""
+    if threading.current_thread() is not threading.main_thread() or not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
+    resource_tracker.ensure_running()  # Starting it later would unblock the signal.
+    received: list[int] = []
+    handler = signal.signal(signal.SIGINT, lambda number, _: received.append(number))
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        signal.signal(signal.SIGINT, handler)
+    if received:
+        raise KeyboardInterrupt
 
 
 def join(address: str, stack: ExitStack, security: Any = None) -> Any:

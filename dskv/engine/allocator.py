@@ -1,0 +1,20 @@
+"""Keeping freed tiles' memory for the next tile."""
+
+import ctypes
+import functools
+import platform
+
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+KEPT_BYTES, LARGEST_REUSED = 128 << 20, 32 << 20
+
+
+@functools.cache
+def reuse_freed_memory() -> None:
+    """glibc would hand each tile back to the system and fault it in again, which takes a third of a pass.
+
+    Dask starts its workers with settings that make it do so every time.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        tune = ctypes.CDLL(None).mallopt
+        tune(M_MMAP_THRESHOLD, LARGEST_REUSED)
+        tune(M_TRIM_THRESHOLD, KEPT_BYTES)

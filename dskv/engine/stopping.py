@@ -1,0 +1,40 @@
+"""Ending a graph's running calls promptly, after Ctrl-C or after one of them has failed."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+_stopped: set[Any] = set()
+# The graph that each busy thread is working for.
+_running: dict[int, str] = {}
+
+
+class Stopped(Exception):
+    """Ends a call whose result nobody wants any more."""
+
+
+@contextmanager
+def stoppable(token: str) -> Iterator[None]:
+    thread = threading.get_ident()
+    outer, _running[thread] = _running.get(thread), token
+    try:
+        checkpoint()
+        yield
+    finally:
+        if outer is None:
+            del _running[thread]
+        else:
+            _running[thread] = outer
+
+
+def checkpoint() -> None:
+    """Long calls pass here often."""
+    if _running.get(threading.get_ident()) in _stopped:
+        raise Stopped
+
+
+def stop(token: Any) -> bool:
+    """Stop a graph's calls in this process. Returns whether any is still running."""
+    _stopped.add(token)
+    return token in list(_running.values())
