@@ -1,5 +1,6 @@
 """A trained back end."""
 
+import itertools
 import logging
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -8,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from dskv.api.inputs import as_embeddings, as_enrolment, as_trials
+from dskv.api.inputs import as_counts, as_embeddings, as_enrolment, as_trials, is_path
 from dskv.api.scores import Scores
 from dskv.data.output import PathLike
+from dskv.data.paths import same_file
 from dskv.errors import InputError
 from dskv.scoring.enrolling import Groups
 from dskv.scoring.model_store import load_model, save_model
@@ -19,7 +21,7 @@ from dskv.scoring.preparing import Entries, transformed
 from dskv.scoring.snns import Snns
 from dskv.scoring.sources import Comparison
 from dskv.scoring.system import System
-from dskv.training.fitting import fit_system, with_cohort
+from dskv.training.fitting import fit_system, require_whole, with_cohort
 from dskv.training.steps import Step
 
 logger = logging.getLogger("dskv")
@@ -39,16 +41,28 @@ class Backend:
         """The record of its training."""
         return self.system.history
 
-    def score(self, enroll: Any, test: Any = None, *, enroll_map: Any = None, trials: Any = None) -> Scores:
+    def score(
+        self,
+        enroll: Any,
+        test: Any = None,
+        *,
+        enroll_map: Any = None,
+        trials: Any = None,
+        num_utts: Any = None,
+    ) -> Scores:
         """Every model against every test or, given one set and no map, each unordered pair once.
 
-        `enroll_map` makes models of several vectors. `trials` limits the scores to a list.
+        `enroll_map` makes models of several vectors. `trials` limits the scores to a list. Where each
+        enrolment vector is already a mean, `num_utts` (a file or a mapping) tells PLDA of how many.
         """
         enrolled = as_embeddings(enroll, "the enrolment vectors")
-        tests = (
-            None if test is None else enrolled if test is enroll else as_embeddings(test, "the test vectors")
-        )
+        is_same = test is enroll or (is_path(test) and is_path(enroll) and same_file(test, enroll))
+        tests = None if test is None else enrolled if is_same else as_embeddings(test, "the test vectors")
         models = enrolled if enroll_map is None else Groups.of(enrolled, as_enrolment(enroll_map))
+        if num_utts is not None:
+            if enroll_map is not None or tests is None:
+                raise InputError("--num-utts is for a set of speaker means and a set of tests, with no map")
+            models = Groups.of_means(enrolled, *as_counts(num_utts))
         if enroll_map is not None and test is None and trials is None:
             logger.warning("the enrolment vectors are among the tests; name the tests, or pass --trials")
         return Scores(Comparison(self.system, models, tests), None if trials is None else as_trials(trials))
@@ -57,7 +71,7 @@ class Backend:
         self, enroll: Any, test: Any = None, *, neighbors: Sequence[int], **options: Any
     ) -> dict[int, Scores]:
         """SNNS scores for several numbers of neighbours, from one pass over the similarities."""
-        scorer, sizes = self._scorer(Snns, "--neighbors"), tuple(map(int, neighbors))
+        scorer, sizes = self._scorer(Snns, "--neighbors"), tuple(map(int, np.ravel(neighbors)))
         systems = {
             size: replace(self.system, scorer=replace(scorer, neighbors=size, sweep=sizes)) for size in sizes
         }
@@ -91,6 +105,7 @@ class Backend:
         if plda_norm is not None:
             changes["scorer"] = replace(self._scorer(Plda, "--plda-norm"), length_norm=plda_norm)
         if neighbors is not None:
+            require_whole(neighbors, "neighbors")
             changes["scorer"] = replace(self._scorer(Snns, "--neighbors"), neighbors=neighbors)
         return Backend(
             replace(self.system, **{name: value for name, value in changes.items() if value is not None})
@@ -113,6 +128,11 @@ class Backend:
         from dskv.formats.files import staged
 
         paths, files = {"mean": mean, "transform": transform, "plda": plda}, kaldi_files(self.system, text)
+        for first, second in itertools.combinations(paths, 2):
+            if same_file(paths[first], paths[second]):
+                raise InputError(
+                    f"--{first} and --{second} are both {paths[first]}: name three different files"
+                )
         with ExitStack() as stack:
             for name, path in paths.items():
                 stack.enter_context(staged(path, overwrite)).write_bytes(files[name])
@@ -126,7 +146,7 @@ class Backend:
 
 def train(
     embeddings: Any,
-    steps: str | Sequence[str | Step] | None = None,
+    steps: str | Step | Sequence[str | Step] | None = None,
     scorer: str = "cosine",
     *,
     neighbors: int | None = None,
@@ -167,11 +187,15 @@ def import_kaldi(
     *,
     plda_norm: str = "kaldi",
     length_norm: bool = True,
+    dim: int | None = None,
 ) -> Backend:
-    """A back end that scores as Kaldi's recipes do. `mean="none"` is for vectors already centred."""
+    """A back end that scores as Kaldi's recipes do. `mean="none"` is for vectors already centred.
+
+    Without a mean, `dim`, the vectors' dimension, tells whether the transform's last column is an offset.
+    """
     from dskv.formats.backends import read_kaldi
 
-    return Backend(read_kaldi(mean, transform, plda, plda_norm, length_norm))
+    return Backend(read_kaldi(mean, transform, plda, plda_norm, length_norm, dim))
 
 
 def import_wespeaker(plda: PathLike, mean: PathLike | None = None) -> Backend:

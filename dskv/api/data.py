@@ -1,15 +1,17 @@
 """Embeddings, enrolment maps and trials as xarray Datasets."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
 
-from dskv.api.datasets import as_rows, embeddings_dataset, to_dataset
+from dskv.api.aligning import axes_of, in_one_order, is_default
+from dskv.api.datasets import embeddings_dataset, to_dataset, trials_dataset
 from dskv.api.inputs import Labels, Paths, as_embeddings, as_enrolment, as_trials, trial_list
-from dskv.data.embeddings import Embeddings
-from dskv.data.ids import as_text, row_numbers
+from dskv.data.arrays import as_array
+from dskv.data.ids import as_text
 from dskv.data.output import PathLike
 from dskv.data.simulation import simulate_embeddings
 from dskv.data.store import as_column, names_store, write_store
@@ -32,19 +34,34 @@ def read_embeddings(
 def embeddings(vectors: Any, ids: Any = None, speakers: Any = None, **metadata: Any) -> "xarray.Dataset":
     """The same Dataset from a matrix in memory. Without `ids`, vectors are named by their row numbers.
 
+    A DataFrame or DataArray keeps its own ids, and columns that have an index are matched by it.
+
     >>> embeddings([[1.0, 0.0], [0.6, 0.8]], ids=["a", "b"], duration=[2.5, 3.0]).sizes["segment"]
     2
     """
-    rows = as_rows(vectors)
-    count = rows.shape[0] if rows.shape else 0
-    columns = [as_column(name, np.asarray(values)) for name, values in metadata.items()]
-    if speakers is not None:
-        columns.insert(0, as_text(speakers, "speakers").rename("speaker"))
-    for column in columns:
-        if len(column) != count:
-            raise InputError(f"there are {count:,} vectors but {len(column):,} values of {column.name}")
-    names = row_numbers(count) if ids is None else as_text(ids, "ids")
-    return embeddings_dataset(Embeddings(names, rows, pl.DataFrame(columns)))
+    given = as_embeddings(vectors, "the embeddings")
+    index = axes_of(
+        vectors.transpose("segment", ...) if "segment" in getattr(vectors, "dims", ()) else vectors
+    )
+    rows = index[0] if index else None
+    names = given.ids
+    if ids is not None:
+        names = as_text(in_one_order({"ids": ids}, rows)["ids"], "ids")
+        if not (is_default(rows) or names.equals(given.ids)) and names.sort().equals(given.ids.sort()):
+            raise InputError("ids are the vectors' own labels in another order: leave ids out")
+        rows = next(iter(axes_of(ids)), None) if rows is None else rows
+    labelled = {"speakers": speakers} if speakers is not None else {}
+    lookup = None if ids is None and is_default(rows) else names.to_numpy()
+    columns = {column.name: column for column in given.metadata}
+    for name, values in in_one_order(labelled | metadata, rows, lookup).items():
+        if name == "speakers":
+            column = as_text(values, name).rename("speaker")
+        else:
+            column = as_column(name, np.atleast_1d(as_array(values, name)))
+        if len(column) != len(given):
+            raise InputError(f"there are {len(given):,} vectors but {len(column):,} values of {column.name}")
+        columns[column.name] = column
+    return embeddings_dataset(replace(given, ids=names, metadata=pl.DataFrame(columns)))
 
 
 def save_embeddings(embeddings: Any, path: PathLike, *, text: bool = False, overwrite: bool = False) -> None:
@@ -60,13 +77,14 @@ def save_embeddings(embeddings: Any, path: PathLike, *, text: bool = False, over
 def read_trials(
     path: PathLike, *, format: str | None = None, columns: Mapping[str, str] | None = None
 ) -> "xarray.Dataset":
-    """`model_index(trial)` and `segment_index(trial)` into the ids, with `is_target(trial)` for a key."""
-    return to_dataset(as_trials(path, format, columns).contents())
+    """`model(trial)` and `segment(trial)`, with `is_target(trial)` for a key, and any conditions."""
+    return trials_dataset(as_trials(path, format, columns))
 
 
 def trials(models: Any, segments: Any, is_target: Any = None) -> "xarray.Dataset":
     """The same Dataset from one model id and one segment id for each trial."""
-    return to_dataset(trial_list(models, segments, is_target).contents())
+    columns = in_one_order({"models": models, "segments": segments, "is_target": is_target})
+    return trials_dataset(trial_list(**columns))
 
 
 def read_enroll_map(path: PathLike) -> "xarray.Dataset":

@@ -8,16 +8,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from dskv.data.arrays import READ_BYTES, Rows
+from dskv.data.arrays import READ_BYTES, Rows, as_array
 from dskv.data.embeddings import CheckedVectors, Embeddings
 from dskv.data.ids import as_text, row_numbers
-from dskv.data.store import Contents, as_column
+from dskv.data.store import Contents, as_column, column_values
+from dskv.data.trials import CONDITION_PREFIX, TrialList
 from dskv.errors import InputError
 
 if TYPE_CHECKING:
     import xarray
 
 LOAD_BYTES = 1 << 30
+TRIAL_NAMES = ("model", "segment", "is_target", "trial")
 # The matrix behind each Dask array made here. Any operation on such an array gives it a new name.
 _sources: "weakref.WeakValueDictionary[str, CheckedVectors]" = weakref.WeakValueDictionary()
 
@@ -33,6 +35,22 @@ def embeddings_dataset(embeddings: Embeddings) -> "xarray.Dataset":
     dataset = to_dataset(embeddings.contents())
     dataset["vector"].encoding["source"] = embeddings.origin
     return dataset
+
+
+def trials_dataset(trials: TrialList) -> "xarray.Dataset":
+    """Each trial carries its own ids, so that no xarray operation can part them from it."""
+    import xarray
+
+    columns = {
+        "model": column_values(trials.models)[trials.rows],
+        "segment": column_values(trials.segments)[trials.columns],
+    }
+    if trials.is_target is not None:
+        columns["is_target"] = trials.is_target
+    for column in trials.conditions:
+        columns[CONDITION_PREFIX * (column.name in TRIAL_NAMES) + column.name] = column_values(column)
+    # `fastpath` skips a search of the text for dates.
+    return xarray.Dataset({name: xarray.Variable("trial", v, fastpath=True) for name, v in columns.items()})
 
 
 def _values(array: Rows) -> Any:
@@ -71,22 +89,22 @@ def embeddings_from_dataset(dataset: Any, origin: str) -> Embeddings:
         for name, variable in dataset.variables.items()
         if variable.dims == (along,) and name != along
     ]
-    return Embeddings(ids, as_rows(vector.data), pl.DataFrame(columns), origin)
+    return Embeddings(ids, as_rows(vector.data, origin), pl.DataFrame(columns), origin)
 
 
 def as_text_column(name: str, values: np.ndarray) -> pl.Series:
     return as_column(name, values).cast(pl.String)
 
 
-def as_rows(values: Any) -> Rows:
+def as_rows(values: Any, what: str = "the vectors") -> Rows:
     """Any array as something to read rows from. A large Dask array is computed a run at a time."""
     if not hasattr(values, "dask"):
-        return np.asarray(values)
+        return as_array(values, what)
     if (source := _sources.get(values.name)) is not None:
         return source.embeddings.vectors
     if not np.isfinite(values.size):
         values = values.compute_chunk_sizes()
-    return values.compute() if values.nbytes <= LOAD_BYTES else _DaskRows(values)
+    return as_array(values.compute(), what) if values.nbytes <= LOAD_BYTES else _DaskRows(values)
 
 
 @dataclass(frozen=True)
@@ -106,27 +124,3 @@ class _DaskRows:
 
         # On threads this runs inside a task, which must not start a pool of its own.
         return self.array[rows].compute(scheduler=active_client() or "sync")
-
-
-@dataclass(frozen=True)
-class DatasetView:
-    """A Dataset of trials or of an enrolment map, read as its store would be."""
-
-    dataset: Any
-    origin: str
-
-    @property
-    def attrs(self) -> dict[str, Any]:
-        return self.dataset.attrs.get("dskv", {}).get("attrs", self.dataset.attrs)
-
-    @property
-    def names(self) -> list[str]:
-        return list(self.dataset.variables)
-
-    def load(self, name: str) -> np.ndarray:
-        if name not in self.dataset.variables:
-            raise InputError(f"{self.origin}: the Dataset has no variable {name!r}")
-        return self.dataset[name].values
-
-    def column(self, name: str) -> pl.Series:
-        return as_column(name, self.load(name))

@@ -6,7 +6,7 @@ from typing import Any
 from dskv.api.inputs import is_path
 from dskv.api.scores import Scores, keyed_arrays, read_scores
 from dskv.errors import InputError
-from dskv.metrics.costs import Cost, choose_cost
+from dskv.metrics.costs import Cost, as_numbers, choose_cost
 from dskv.metrics.result import FALSE_ALARM_RATES, Result, measure
 
 
@@ -18,7 +18,7 @@ def evaluate(
     p_target: float | Sequence[float] | None = None,
     c_miss: float | None = None,
     c_fa: float | None = None,
-    fa_rates: Sequence[float] = FALSE_ALARM_RATES,
+    fa_rates: float | Sequence[float] = FALSE_ALARM_RATES,
     **analysis: Any,
 ) -> Result:
     """Exact metrics of NumPy, Dask or xarray values and labels of one shape, or of a score file and a key.
@@ -39,4 +39,4 @@ def evaluate(
         )
     if key is None:
         raise InputError("an array of scores needs an array that says which of them are targets")
-    return measure(keyed_arrays(scores, key), chosen, fa_rates=fa_rates)
+    return measure(keyed_arrays(scores, key), chosen, fa_rates=as_numbers(fa_rates, "fa_rates"))

@@ -1,19 +1,22 @@
 """Whatever a caller passes for embeddings, enrolments and trials, as dskv's own objects."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from dskv.api.datasets import DatasetView, as_rows, embeddings_from_dataset
+from dskv.api.aligning import as_labels, is_default, is_pandas, is_xarray
+from dskv.api.datasets import TRIAL_NAMES, as_rows, embeddings_from_dataset
 from dskv.data.embeddings import Embeddings
 from dskv.data.enrolment import Enrolment
-from dskv.data.ids import as_text, factorize, row_numbers
+from dskv.data.ids import are_row_numbers, as_text, factorize, locate, require_unique, row_numbers
 from dskv.data.output import PathLike
+from dskv.data.paths import same_file
 from dskv.data.selection import select
-from dskv.data.store import is_store, open_store
+from dskv.data.store import as_column, is_store, open_store
 from dskv.data.trials import TrialList, trials_from_store
 from dskv.errors import InputError
 
@@ -22,10 +25,6 @@ Paths = PathLike | Sequence[PathLike] | None
 
 def is_path(value: Any) -> bool:
     return isinstance(value, str | os.PathLike)
-
-
-def is_xarray(value: Any) -> bool:
-    return hasattr(value, "coords")
 
 
 def as_embeddings(value: Any, role: str) -> Embeddings:
@@ -38,7 +37,9 @@ def as_embeddings(value: Any, role: str) -> Embeddings:
         return read_embeddings(value)
     if is_xarray(value):
         return embeddings_from_dataset(value, role)
-    vectors = as_rows(value)
+    vectors = as_rows(value, role)
+    if is_pandas(value) and not is_default(value.index):
+        return Embeddings(as_text(value.index, f"{role}: ids"), vectors, origin=role)
     return Embeddings(row_numbers(vectors.shape[0] if vectors.shape else 0), vectors, origin=role)
 
 
@@ -52,22 +53,49 @@ class Labels:
         self.tables += [(path, read_utt2spk(path)) for path in _listed(utt2spk)]
         self.unused = {str(path): table["id"][0] for path, table in self.tables}
         self.example = ""
+        self.about_models: list[PathLike] = []
+        self._numbered: dict[str, str] = {}
 
     def apply(self, embeddings: Embeddings, *conditions: str | None) -> Embeddings:
         """The embeddings with their labels, and only those for which every condition holds."""
         self.example = embeddings.ids[0]
-        speakers, source = None, None
+        speakers, source, unmatched = None, None, []
         for path, table in self.tables:
             labelled = embeddings.with_metadata(table)
-            if labelled is not embeddings:
+            if labelled is embeddings:
+                unmatched.append((path, table))
+            else:
                 self.unused.pop(str(path), None)
+                self._require_one_numbered_set(embeddings, str(path))
                 if "speaker" in table.columns:
                     _require_agreement(labelled, speakers, path, source)
                     speakers, source = labelled.metadata["speaker"], path
             embeddings = labelled
+        for path, table in unmatched:  # It may be about speakers, as Kaldi's `spk2gender` is.
+            if embeddings.has_speakers and "speaker" not in table.columns:
+                labelled = embeddings.with_metadata(table, by_speaker=True)
+                if labelled is not embeddings:
+                    self.unused.pop(str(path), None)
+                embeddings = labelled
         for condition in filter(None, conditions):
             embeddings = select(embeddings, condition)
         return embeddings
+
+    def _require_one_numbered_set(self, embeddings: Embeddings, path: str) -> None:
+        if are_row_numbers(embeddings.ids):
+            first = self._numbered.setdefault(path, embeddings.origin)
+            if not same_file(first, embeddings.origin):
+                raise InputError(
+                    f"{path} names rows of both {first} and {embeddings.origin}, whose ids are row numbers: "
+                    "give each ids of its own (a .ids file beside a .npy), or import each with its labels"
+                )
+
+    def note_models(self, models: pl.Series) -> None:
+        """Keep in `about_models` the tables that describe these models."""
+        for path, table in self.tables:
+            if "speaker" not in table.columns and (locate(models, table.to_series()) >= 0).any():
+                self.unused.pop(str(path), None)
+                self.about_models.append(path)
 
     def require_used(self) -> None:
         for path, first in self.unused.items():
@@ -94,10 +122,13 @@ def as_enrolment(value: Any) -> Enrolment:
 
         return read_enrolment(value)
     if is_xarray(value):
-        return Enrolment.from_store(DatasetView(value, "the enrolment map"))
+        return _enrolment_from_dataset(value)
     if not isinstance(value, Mapping):
         raise InputError("enroll_map must be a path, or a mapping from each model to a list of segment ids")
-    groups = {model: [ids] if isinstance(ids, str) else list(ids) for model, ids in value.items()}
+    groups = {
+        model: list(ids) if isinstance(ids, Iterable) and not isinstance(ids, str | bytes) else [ids]
+        for model, ids in value.items()
+    }
     for model in (model for model, ids in groups.items() if not ids):
         raise InputError(f"the enrolment map gives the model {model!r} no segment")
     models = as_text([model for model, ids in groups.items() for _ in ids], "enroll_map")
@@ -114,20 +145,70 @@ def as_trials(value: Any, format: str | None = None, columns: Mapping[str, str] 
         return read_trials(value, format=format, columns=columns)
     if not (is_path(value) or is_xarray(value)):
         raise InputError("trials must be a path, or what dskv.trials or dskv.read_trials returns")
-    stored = open_store(value, "trials", "scores") if is_path(value) else DatasetView(value, "the trial list")
-    trials = trials_from_store(stored)
+    if is_xarray(value):
+        return _trials_from_dataset(value)
+    trials = trials_from_store(open_store(value, "trials", "scores"))
     if not isinstance(trials, TrialList):
-        raise InputError(f"{stored.origin} holds a whole grid, not a list of trials")
+        raise InputError(f"{value} holds a whole grid, not a list of trials")
     return trials
 
 
-def trial_list(models: Any, segments: Any, is_target: Any = None) -> TrialList:
-    (model_ids, rows), (segment_ids, columns) = (
-        factorize(as_text(ids, what)) for ids, what in ((models, "models"), (segments, "segments"))
+def _trials_from_dataset(dataset: Any) -> TrialList:
+    variables = dataset.variables if hasattr(dataset, "data_vars") else dataset.coords
+    dims = {variables[side].dims if side in variables else () for side in ("model", "segment")}
+    if len(dims) != 1 or len(along := dims.pop()) != 1:
+        raise InputError(
+            "a Dataset of trials needs model(trial) and segment(trial); "
+            "open a store of trials with dskv.read_trials, not with xarray"
+        )
+    columns = {name: variable.values for name, variable in variables.items() if variable.dims == along}
+    if "is_target" in variables and "is_target" not in columns:
+        raise InputError("in a Dataset of trials, is_target must have one entry for every trial")
+    trials = trial_list(columns["model"], columns["segment"], columns.get("is_target"))
+    others = [as_column(str(name), v) for name, v in columns.items() if name not in TRIAL_NAMES + along]
+    return replace(trials, conditions=pl.DataFrame(others))
+
+
+def _enrolment_from_dataset(dataset: Any) -> Enrolment:
+    sides = [dataset.get(side) if hasattr(dataset, "data_vars") else None for side in ("model", "segment")]
+    if sides[0] is None or sides[1] is None or sides[0].dims != sides[1].dims:
+        raise InputError("a Dataset of an enrolment map needs model(entry) and segment(entry)")
+    return Enrolment(
+        as_text(sides[0].values, "enrolled models"), as_text(sides[1].values, "enrolled segments")
     )
-    labels = None if is_target is None else np.asarray(is_target)
+
+
+def trial_list(models: Any, segments: Any, is_target: Any = None) -> TrialList:
+    (model_ids, rows), (segment_ids, columns) = _numbered(models, "models"), _numbered(segments, "segments")
+    labels = None if is_target is None else as_labels(is_target)
     if not len(rows) or len(rows) != len(columns) or (labels is not None and labels.shape != rows.shape):
         raise InputError("models, segments and is_target must each have one entry for every trial")
-    if labels is not None and not np.isin(labels, (0, 1)).all():
+    if labels is not None and labels.dtype != bool and not np.isin(labels, (0, 1)).all():
         raise InputError("labels must be True and False, or 1 and 0")
     return TrialList(model_ids, segment_ids, rows, columns, None if labels is None else labels.astype(bool))
+
+
+def _numbered(ids: Any, what: str) -> tuple[pl.Series, np.ndarray]:
+    if not (type(ids) is np.ndarray and ids.dtype == object and ids.ndim == 1):
+        return factorize(as_text(ids, what))
+    import pandas
+
+    # Only the distinct ids of a long list are converted.
+    codes, distinct = pandas.factorize(ids)
+    for entry in np.flatnonzero(codes < 0)[:1]:
+        raise InputError(f"{what}: entry {entry} is missing; with `where`, pass drop=True")
+    names, places = factorize(as_text(distinct, what))
+    return names, places[codes]
+
+
+def as_counts(value: Any) -> tuple[pl.DataFrame, str]:
+    """Ids and numbers of utterances from a path or a mapping, and its name in messages."""
+    if is_path(value):
+        from dskv.formats.labels import read_num_utts
+
+        return read_num_utts(value), str(value)
+    if not (hasattr(value, "items") and len(value)):
+        raise InputError("num_utts must be a path, or a mapping from each model to its number of utterances")
+    ids, counts = (as_text(list(side), "num_utts") for side in zip(*value.items(), strict=True))
+    require_unique(ids, "num_utts")
+    return pl.DataFrame({"id": ids, "count": counts}), "num_utts"

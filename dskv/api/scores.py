@@ -8,25 +8,27 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dskv.api import planning
+from dskv.api.aligning import aligned, as_labels, axes_of, index_of, is_pandas, is_xarray
 from dskv.api.datasets import as_rows
-from dskv.api.inputs import Paths, as_trials, is_path, is_xarray
-from dskv.data.arrays import spans
+from dskv.api.inputs import Paths, as_trials, is_path
+from dskv.data.arrays import as_array, spans
 from dskv.data.output import PathLike, check_output
 from dskv.data.store import column_values, is_store, names_store, open_store, write_store
 from dskv.data.trials import ScoreList, TrialGrid, TrialList, Trials
 from dskv.engine import outputs
 from dskv.errors import InputError
-from dskv.metrics.costs import Cost, choose_cost
+from dskv.metrics.costs import Cost, as_numbers, choose_cost
 from dskv.metrics.intervals import DRAWS, Bootstrap
 from dskv.metrics.result import FALSE_ALARM_RATES, Result, measure
 from dskv.metrics.streams import ArrayPiece, KeyedArrays, KeyedMatrix, KeyedScores, SpeakerKey
-from dskv.scoring.sources import About, ListedSource, Source, stored_source
+from dskv.scoring.sources import About, ListedSource, Source, count_self_trials, stored_source
 
 if TYPE_CHECKING:
     import xarray
 
     from dskv.api.search import Matches
 
+UNWRITTEN_SUFFIXES = (".npy", ".npz", ".ark", ".scp", ".json", ".pkl", ".pt", ".mat", ".nc", ".xlsx")
 logger = logging.getLogger("dskv")
 
 
@@ -38,6 +40,7 @@ class Scores:
         if not len(self.trials):
             raise InputError(f"{source.about.origin} has one vector, so there is no pair to score")
         self._values: np.ndarray | None = None
+        self._has_warned = False
 
     def __len__(self) -> int:
         return len(self.trials)
@@ -66,7 +69,7 @@ class Scores:
         p_target: float | Sequence[float] | None = None,
         c_miss: float | None = None,
         c_fa: float | None = None,
-        fa_rates: Sequence[float] = FALSE_ALARM_RATES,
+        fa_rates: float | Sequence[float] = FALSE_ALARM_RATES,
         by: str | Sequence[str] | None = None,
         ci: bool | float | None = False,
         draws: int = DRAWS,
@@ -85,14 +88,14 @@ class Scores:
         that describe the segments, for scores whose embeddings do not.
         """
         chosen, bootstrap = choose_cost(cost, p_target, c_miss, c_fa), Bootstrap.chosen(ci, draws, seed)
-        is_llr = self.source.about.is_llr is not False
+        is_llr, fa_rates = self.source.about.is_llr is not False, as_numbers(fa_rates, "fa_rates")
         if by or bootstrap or utt2spk or metadata:
             from dskv.api.studies import Study
 
             study = Study.of({"": self}, key, utt2spk, metadata)
             return study.analyse("", chosen, fa_rates, by, bootstrap).result
         if key is not None and not is_trial_list(key):
-            return self.described(measure(keyed_arrays(self.to_numpy(), key), chosen, is_llr, fa_rates))
+            return self.described(measure(self._with_labels(key), chosen, is_llr, fa_rates))
         scores = self.under(key)
         planning.require_room(scores)
         return scores.described(measure(scores.keyed(), chosen, is_llr, fa_rates))
@@ -106,13 +109,35 @@ class Scores:
             if isinstance(self.trials, TrialList) and len(scores) < len(self):
                 logger.info("the key has %s of the %s scored trials", f"{len(scores):,}", f"{len(self):,}")
             return scores
-        keyed, trials = keyed_arrays(self.to_numpy(), key), self.trials
+        keyed, trials = self._with_labels(key), self.trials
         piece = ArrayPiece(keyed.scores, keyed.is_target, slice(0, keyed.scores.shape[0]))
         if isinstance(trials, TrialGrid):
-            piece.values()  # Refuses the gaps of a triangle.
-            places = np.indices((len(trials.models), len(trials.segments)), np.int32).reshape(2, -1)
-            trials = TrialList(trials.models, trials.segments, places[0], places[1])
+            is_trial = np.ones((len(trials.models), len(trials.segments)), bool)
+            rows, columns = np.nonzero(np.triu(is_trial, 1) if trials.triangle else is_trial)
+            trials = TrialList(
+                trials.models, trials.segments, rows.astype(np.int32), columns.astype(np.int32)
+            )
         return self.on(replace(trials, is_target=piece.is_target()))
+
+    def _with_labels(self, labels: Any) -> KeyedArrays:
+        """Labels in the shape of `to_numpy()`, matched by id if they have ids."""
+        trials = self.trials
+        if is_xarray(labels) or is_pandas(labels):
+            models, segments = column_values(trials.models), column_values(trials.segments)
+            if isinstance(trials, TrialList):
+                axes = [index_of(models[trials.rows], segments[trials.columns])]
+            else:
+                axes = [index_of(models), index_of(segments)]
+                if is_xarray(labels) and labels.ndim == 2:
+                    is_turned = labels.dims[0] == "segment" or labels.dims[1] == "model"
+                    labels = labels.T if is_turned else labels
+            labels = aligned(labels, axes, "the labels", "the trials")
+        values = self.to_numpy()
+        if isinstance(trials, TrialGrid) and trials.triangle:
+            labels, above = as_array(labels, "the labels"), ~np.tri(len(values), dtype=bool)
+            if labels.shape == values.shape:
+                values, labels = values[above], labels[above]
+        return keyed_arrays(values, labels)
 
     def on(self, trials: Trials) -> "Scores":
         """The same trials in the same order, with other labels. What was computed is kept."""
@@ -126,9 +151,21 @@ class Scores:
         repeats = self.trials.count_repeats() if isinstance(self.trials, TrialList) else 0
         return replace(result, n_repeated=repeats, system=self.source.about.system)
 
+    def warn_of_self_trials(self) -> None:
+        """Call it wherever the speaker labels make the key of a grid."""
+        if isinstance(self.trials, TrialGrid) and not self._has_warned:
+            self._has_warned = True
+            if count := count_self_trials(self.source, self.trials):
+                logger.warning(
+                    "%s target trials test a segment against itself, or a model made of it, so the results "
+                    "are too good: name one set for all its pairs, keep the sides apart, or pass --trials",
+                    f"{count:,}",
+                )
+
     def keyed(self) -> KeyedScores:
         trials = self.trials
         if isinstance(trials, TrialGrid):
+            self.warn_of_self_trials()
             key = SpeakerKey(*trials.speaker_codes(), trials.triangle)
             return KeyedMatrix(self.source.matrix(), key)
         is_target = self.labels()
@@ -182,8 +219,10 @@ class Scores:
         """A `.zarr` store, a `.parquet`, `.csv`, `.tsv` or `.h5` file, or else Kaldi-style text."""
         from dskv.formats.writers import write_scores
 
+        require_score_name(path, format)
         check_output(path, overwrite)
         planning.require_room(self, path)
+        self.warn_of_self_trials()
         if format is not None or not names_store(path):
             return write_scores(self._batches(), path, format=format, overwrite=overwrite)
         trials, about = self.labelled_trials(), self.source.about
@@ -225,19 +264,33 @@ class Scores:
                 )
 
 
+def require_score_name(path: PathLike, format: str | None) -> None:
+    """Refuse a name that promises another format than the text that would be written."""
+    from dskv.formats.files import suffix
+
+    if format is None and suffix(path) in UNWRITTEN_SUFFIXES:
+        raise InputError(
+            f"{path}: scores are not written as {suffix(path)}; use .zarr, .parquet, .csv, .tsv, .h5 or .txt"
+        )
+
+
 def is_trial_list(key: Any) -> bool:
     return is_path(key) or isinstance(key, TrialList) or hasattr(key, "data_vars")
 
 
 def keyed_arrays(scores: Any, is_target: Any) -> KeyedArrays:
     if is_xarray(scores) and is_xarray(is_target):
-        import xarray
-
         try:
-            scores, is_target = xarray.align(scores, is_target.transpose(*scores.dims), join="exact")
+            is_target = is_target.transpose(*scores.dims)
         except ValueError as error:
             raise InputError(f"the scores and the labels do not line up: {error}") from None
-    values, labels = (as_rows(array.data if is_xarray(array) else array) for array in (scores, is_target))
+    if axes := axes_of(scores):
+        is_target = aligned(is_target, axes, "the labels", "the scores")
+    values, labels = (
+        as_rows(array.data if is_xarray(array) else array, what)
+        for array, what in ((scores, "the scores"), (is_target, "the labels"))
+    )
+    labels = as_labels(labels) if isinstance(labels, np.ndarray) else labels
     if values.shape != labels.shape or not values.shape:
         raise InputError(f"scores of shape {values.shape} do not go with labels of shape {labels.shape}")
     if values.dtype.kind not in "fiu":

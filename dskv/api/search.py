@@ -94,6 +94,7 @@ def search(scores: "Scores", k: int) -> Matches:
     best = best_in_matrix(scores.source.matrix(), k, trials.triangle)
     if not trials.is_fully_labelled():
         return Matches(trials.segments, trials.models, best, None, None)
+    scores.warn_of_self_trials()
     models, tests = trials.speaker_codes()
     is_enrolled = np.bincount(models, minlength=tests.max() + 1)[tests] > trials.triangle
     return Matches(trials.segments, trials.models, best, models[best.rows] == tests[:, None], is_enrolled)

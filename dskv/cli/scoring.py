@@ -7,10 +7,14 @@ from typing import Any
 
 from dskv.api.inputs import Labels, as_embeddings, as_enrolment, as_trials
 from dskv.api.planning import require_room
-from dskv.api.scores import Scores
+from dskv.api.scores import Scores, require_score_name
 from dskv.cli.measuring import metric_options, print_comparison, print_json, show_result
+from dskv.cli.overlaps import require_inputs_kept
 from dskv.cli.training import chosen_backend
+from dskv.data.embeddings import Embeddings
 from dskv.data.enrolment import Enrolment
+from dskv.data.paths import same_file
+from dskv.data.selection import others, select
 from dskv.errors import InputError
 from dskv.formats.writers import check_format
 
@@ -19,6 +23,7 @@ logger = logging.getLogger("dskv")
 
 def score(arguments: Namespace) -> None:
     check_format(arguments.output, arguments.output_format)
+    require_score_name(arguments.output, arguments.output_format)
     scores = _only(chosen_scores(arguments))
     if arguments.dry_run:
         return _show_plan(scores, arguments, arguments.output)
@@ -27,7 +32,9 @@ def score(arguments: Namespace) -> None:
 
 
 def evaluate(arguments: Namespace) -> None:
-    options, sweep = metric_options(arguments), chosen_scores(arguments)
+    options, labels = metric_options(arguments), Labels(arguments.utt2spk, arguments.metadata)
+    sweep = chosen_scores(arguments, labels)
+    options["metadata"] = labels.about_models
     if arguments.dry_run:
         return _show_plan(next(iter(sweep.values())), arguments)
     if len(sweep) == 1 or arguments.det:
@@ -76,29 +83,46 @@ def _rates_text(rates: dict[str, Any]) -> str:
     return "\n".join(lines + [f"{name:<30}{value:9.3%}" for name, value in figures.items()])
 
 
-def chosen_scores(arguments: Namespace) -> dict[Any, Scores]:
+def chosen_scores(arguments: Namespace, labels: Labels | None = None) -> dict[Any, Scores]:
     """The scores that the arguments describe: one set, or one for each size of a sweep."""
-    labels = Labels(arguments.utt2spk, arguments.metadata)
-    first = as_embeddings(arguments.enroll, "enroll")
-    enroll, test = labels.apply(first, arguments.where, arguments.enroll_where), None
-    if arguments.enroll_where or arguments.test_where or arguments.test not in (None, arguments.enroll):
-        second = (
-            first if arguments.test in (None, arguments.enroll) else as_embeddings(arguments.test, "test")
-        )
-        test = labels.apply(second, arguments.where, arguments.test_where)
-    elif arguments.test is not None:
-        test = enroll
+    require_inputs_kept(arguments)
+    if arguments.counts == "true" and not (
+        arguments.enroll_map or arguments.enroll_speakers or arguments.num_utts
+    ):
+        raise InputError("--counts true needs counts: pass --enroll-map, --enroll-speakers or --num-utts")
+    labels = labels or Labels(arguments.utt2spk, arguments.metadata)
+    enroll, test = _sides(arguments, labels)
     enroll_map = arguments.enroll_map and as_enrolment(arguments.enroll_map)
     if arguments.enroll_speakers:
         enroll_map = Enrolment(enroll.speakers("--enroll-speakers"), enroll.ids)
+    elif enroll_map and getattr(arguments, "by", None):
+        labels.note_models(enroll_map.models.unique())
     trials = arguments.trials and as_trials(arguments.trials, arguments.format, arguments.columns)
 
     backend = chosen_backend(arguments, labels, arguments.train_where)
+    options = {"enroll_map": enroll_map, "trials": trials, "num_utts": arguments.num_utts}
     if arguments.neighbors and len(arguments.neighbors) > 1:
-        return backend.sweep(
-            enroll, test, neighbors=arguments.neighbors, enroll_map=enroll_map, trials=trials
-        )
-    return {None: backend.score(enroll, test, enroll_map=enroll_map, trials=trials)}
+        return backend.sweep(enroll, test, neighbors=arguments.neighbors, **options)
+    return {None: backend.score(enroll, test, **options)}
+
+
+def _sides(arguments: Namespace, labels: Labels) -> tuple[Embeddings, Embeddings | None]:
+    """The enrolment vectors and the tests, which are None for all pairs of one set."""
+    first = second = labels.apply(as_embeddings(arguments.enroll, "enroll"), arguments.where)
+    if arguments.test is not None and not same_file(arguments.test, arguments.enroll):
+        second = labels.apply(as_embeddings(arguments.test, "test"), arguments.where)
+    conditions = arguments.enroll_where, arguments.test_where
+    enroll, test = (
+        select(side, where) if where else side
+        for side, where in zip((first, second), conditions, strict=True)
+    )
+    if arguments.test is None and not any(conditions):
+        return enroll, None
+    if arguments.test is None and not all(conditions) and not arguments.trials:
+        if arguments.enroll_where:
+            return enroll, others(first, enroll, "--enroll-where")
+        return others(first, test, "--test-where"), test
+    return enroll, test
 
 
 def _only(sweep: dict[Any, Scores]) -> Scores:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from dskv.api import backend as api
 from dskv.api.backend import Backend
 from dskv.api.inputs import Labels, as_embeddings
+from dskv.cli.overlaps import require_inputs_kept
 from dskv.errors import InputError
 from dskv.scoring.normalisation import ADAPTIVE, DEFAULT_TOP
 from dskv.scoring.scorers import Euclidean
@@ -19,6 +20,7 @@ logger = logging.getLogger("dskv")
 def train(arguments: Namespace) -> None:
     if arguments.neighbors and len(arguments.neighbors) > 1:
         raise InputError("a model has one --neighbors; dskv evaluate sweeps several")
+    require_inputs_kept(arguments)
     labels = Labels(arguments.utt2spk, arguments.metadata)
     save(chosen_backend(arguments, labels, arguments.where), arguments)
 
@@ -26,7 +28,9 @@ def train(arguments: Namespace) -> None:
 def import_kaldi(arguments: Namespace) -> None:
     files = arguments.mean, arguments.transform, arguments.plda
     save(
-        api.import_kaldi(*files, plda_norm=arguments.plda_norm, length_norm=not arguments.no_length_norm),
+        api.import_kaldi(
+            *files, plda_norm=arguments.plda_norm, length_norm=not arguments.no_length_norm, dim=arguments.dim
+        ),
         arguments,
     )
 
@@ -36,6 +40,7 @@ def import_wespeaker(arguments: Namespace) -> None:
 
 
 def export_kaldi(arguments: Namespace) -> None:
+    require_inputs_kept(arguments)
     files = arguments.mean, arguments.transform, arguments.plda
     commands = load_backend(arguments.model).export_kaldi(
         *files, text=arguments.text, overwrite=arguments.overwrite

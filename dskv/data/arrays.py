@@ -7,6 +7,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from dskv.errors import InputError
+
 READ_BYTES = 32 << 20
 
 
@@ -20,6 +22,16 @@ class Rows(Protocol):
     def dtype(self) -> np.dtype: ...
 
     def __getitem__(self, rows: slice, /) -> Any: ...
+
+
+def as_array(values: Any, what: str) -> np.ndarray:
+    """`np.asarray`, which by itself would drop a mask."""
+    if isinstance(values, np.ndarray) and hasattr(values, "mask") and np.ma.is_masked(values):
+        raise InputError(f"{what}: {np.ma.count_masked(values):,} values are masked; leave those entries out")
+    try:
+        return np.asarray(values)
+    except ValueError:
+        raise InputError(f"{what}: the rows differ in length; give them all the same") from None
 
 
 def spans(length: int, step: int) -> list[slice]:
@@ -59,9 +71,14 @@ class SelectedRows:
         return self.source.dtype
 
     def __getitem__(self, part: slice) -> np.ndarray:
+        return self.gather(part)
+
+    def gather(self, part: slice | np.ndarray) -> np.ndarray:
         wanted = self.rows[part]
         if isinstance(self.source, np.ndarray):
             return self.source[wanted]
+        if hasattr(self.source, "gather"):  # It reads scattered rows without those between them.
+            return self.source.gather(wanted)
         result = np.empty((len(wanted), *self.shape[1:]), self.dtype)
         order = np.argsort(wanted, kind="stable")
         ascending = wanted[order]

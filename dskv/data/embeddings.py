@@ -76,9 +76,9 @@ class Embeddings:
         metadata = self.metadata[rows] if self.metadata.width else self.metadata
         return Embeddings(self.ids.gather(rows), SelectedRows(self.vectors, rows), metadata, self.origin)
 
-    def with_metadata(self, table: pl.DataFrame) -> "Embeddings":
+    def with_metadata(self, table: pl.DataFrame, by_speaker: bool = False) -> "Embeddings":
         """Add the columns of a table whose first column holds unique ids. Ids it lacks keep what they had."""
-        rows = locate(self.ids, table.to_series(0))
+        rows = locate(self.metadata["speaker"].fill_null("") if by_speaker else self.ids, table.to_series(0))
         if (rows < 0).all():
             return self
         index = pl.Series(rows).replace(-1, None)

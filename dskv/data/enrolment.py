@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from dskv.data.store import Contents, Readable, column_values
+from dskv.data.store import Contents, Store, column_values
 from dskv.errors import InputError
 
 
@@ -32,5 +32,5 @@ class Enrolment:
         )
 
     @classmethod
-    def from_store(cls, store: Readable) -> "Enrolment":
+    def from_store(cls, store: Store) -> "Enrolment":
         return cls(store.column("model"), store.column("segment"), store.origin)

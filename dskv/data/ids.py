@@ -1,10 +1,13 @@
 """Ids are text at the edge and row numbers everywhere else."""
 
+import os
+from collections.abc import Iterator, KeysView, ValuesView
 from typing import Any
 
 import numpy as np
 import polars as pl
 
+from dskv.data.arrays import as_array
 from dskv.errors import InputError
 
 AUDIO_SUFFIX = r"\.(sph|flac|wav)$"
@@ -12,12 +15,18 @@ AUDIO_SUFFIX = r"\.(sph|flac|wav)$"
 
 def as_text(values: Any, what: str) -> pl.Series:
     """Ids or labels from any sequence, as a text column with no gaps."""
+    if isinstance(values, KeysView | ValuesView | Iterator):
+        values = list(values)
     if not isinstance(values, pl.Series | list):
-        values = np.asarray(values)
+        values = as_array(values, what)
         if values.ndim != 1:
             raise InputError(f"{what} must be a flat sequence, not of shape {values.shape}")
         values = values.tolist() if values.dtype.kind in "OT" else values
+    if isinstance(values, list) and any(issubclass(kind, os.PathLike) for kind in set(map(type, values))):
+        values = [os.fspath(value) if isinstance(value, os.PathLike) else value for value in values]
     series = pl.Series(values, strict=False)
+    if series.dtype.is_nested() or series.dtype == pl.Object:
+        raise InputError(f"{what} must be a flat sequence of text, numbers or paths")
     if series.dtype.is_float():
         series = series.fill_nan(None)
     series = series.cast(pl.String).rename("id")
@@ -29,6 +38,10 @@ def as_text(values: Any, what: str) -> pl.Series:
 def row_numbers(count: int) -> pl.Series:
     """The ids of vectors that have none."""
     return pl.int_range(count, eager=True).cast(pl.String).rename("id")
+
+
+def are_row_numbers(ids: pl.Series) -> bool:
+    return ids[0] == "0" and ids.equals(row_numbers(len(ids)))
 
 
 def require_unique(ids: pl.Series, origin: str) -> None:

@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from dskv.data.embeddings import Embeddings
+from dskv.data.ids import positions
 from dskv.errors import InputError
 
 MAX_CONDITION_LENGTH = 100_000
@@ -34,6 +35,16 @@ def select(embeddings: Embeddings, condition: str) -> Embeddings:
     if not holds.any():
         raise InputError(f"{embeddings.origin}: --where {condition!r} selects no segment")
     return embeddings.take(np.flatnonzero(holds.to_numpy()))
+
+
+def others(embeddings: Embeddings, chosen: Embeddings, option: str) -> Embeddings:
+    """The segments that `option` did not choose."""
+    rows = np.flatnonzero(positions(embeddings.ids, chosen.ids) < 0)
+    if not len(rows):
+        raise InputError(
+            f"{embeddings.origin}: {option} selects every segment, and leaves the other side none"
+        )
+    return embeddings.take(rows)
 
 
 def _quote_text(condition: str, schema: pl.Schema) -> str:

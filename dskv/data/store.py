@@ -1,6 +1,7 @@
 """Zarr stores that are versioned, checksummed, and refused when incomplete or damaged."""
 
 import json
+import secrets
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,7 +9,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -16,6 +17,7 @@ import polars as pl
 from dskv.data.arrays import Rows, row_runs
 from dskv.data.locations import PathLike, is_url, located, reaching
 from dskv.data.output import GROUP_FILE, atomic_store
+from dskv.data.paths import changed_since_opened
 from dskv.errors import InputError
 from dskv.version import __version__
 
@@ -74,45 +76,41 @@ def has_record(path: PathLike) -> bool:
 
 @dataclass(frozen=True)
 class StoredArray:
-    """A reference to one array of a store. It is small enough to travel in a task."""
+    """A reference to one array of a store. It is small enough to travel in a task.
+
+    `version` is the checksum of the record that was opened, which reads the same on any machine. A store
+    that is being written has none. It is not in the repr, of which a job's fingerprint is made.
+    """
 
     location: str
     name: str
     shape: tuple[int, ...]
     dtype: np.dtype
     chunks: tuple[int, ...]
+    version: int | None = field(default=None, repr=False)
 
     def __getitem__(self, selection: Any) -> np.ndarray:
         from dskv.data.zarr_arrays import open_array
 
-        with _damage_reported(self.location, f"the array {self.name!r}"):
+        with self._unchanged(), _damage_reported(self.location, f"the array {self.name!r}"):
             array = open_array(self.location, self.name)
             if array.shape != self.shape or array.dtype != self.dtype:
                 raise ValueError("its shape or type is not the recorded one")
             return np.asarray(array[selection])
+
+    @contextmanager
+    def _unchanged(self) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            if self.version is not None and _stored_checksum(self.location) != self.version:
+                raise changed_since_opened(self.location) from None
 
     def __setitem__(self, selection: Any, values: np.ndarray) -> None:
         """Write whole chunks only: two tasks that share a chunk would lose values."""
         from dskv.data.zarr_arrays import open_array
 
         open_array(self.location, self.name, writable=True)[selection] = values
-
-
-class Readable(Protocol):
-    """Named arrays with attributes: a store, or a Dataset of the same layout."""
-
-    @property
-    def origin(self) -> str: ...
-
-    @property
-    def attrs(self) -> dict[str, Any]: ...
-
-    @property
-    def names(self) -> list[str]: ...
-
-    def load(self, name: str) -> np.ndarray: ...
-
-    def column(self, name: str) -> pl.Series: ...
 
 
 @dataclass(frozen=True)
@@ -136,7 +134,9 @@ class Store:
         return list(self.record["arrays"])
 
     def array(self, name: str) -> StoredArray:
-        return _reference(self.location, name, self.record["arrays"][name])
+        # A work array is named by its contents, and several tasks may write it.
+        version = None if self.kind == "work" else _checksum(self.record)
+        return _reference(self.location, name, self.record["arrays"][name], version)
 
     def load(self, name: str) -> np.ndarray:
         return self.array(name)[...]
@@ -153,6 +153,8 @@ def open_store(path: PathLike, *kinds: str) -> Store:
     location = origin.rstrip("/") if is_url(origin) else str(Path(origin).resolve())
     if not _is_folder(location):
         fault = "not a dskv store" if located(location).exists() else "no such store"
+        if kinds == ("model",) and located(location).exists():
+            fault += "; dskv import-kaldi and import-wespeaker make one of those tools' files"
         raise InputError(f"{origin}: {fault}")
     with _damage_reported(origin, "its record"):
         attributes = read_attributes(location)
@@ -253,16 +255,25 @@ def _writing(location: str, contents: Contents) -> Iterator[StoreWriter]:
         "format_version": FORMAT_VERSION,
         "kind": contents.kind,
         "made_by": {"dskv": __version__, "created": created, "command": command_line.get()},
+        "nonce": secrets.token_hex(8),  # Two stores written in one second must differ too.
         "attrs": contents.attrs,
         "arrays": writer.arrays,
     }
     write_attributes(location, {"dskv": record, "dskv_checksum": _checksum(record)})
 
 
-def _reference(location: str, name: str, entry: dict[str, Any]) -> StoredArray:
+def _reference(location: str, name: str, entry: dict[str, Any], version: int | None = None) -> StoredArray:
     return StoredArray(
-        location, name, tuple(entry["shape"]), np.dtype(entry["dtype"]), tuple(entry["chunks"])
+        location, name, tuple(entry["shape"]), np.dtype(entry["dtype"]), tuple(entry["chunks"]), version
     )
+
+
+def _stored_checksum(location: str) -> int | None:
+    with reaching(location):
+        try:
+            return json.loads((located(location) / GROUP_FILE).read_bytes())["attributes"]["dskv_checksum"]
+        except (FileNotFoundError, NotADirectoryError, ValueError, KeyError):
+            return None
 
 
 def _checksum(record: dict[str, Any]) -> int:

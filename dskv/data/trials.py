@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from dskv.data.ids import factorize, renumbered, resolve, row_numbers
-from dskv.data.store import Contents, Readable, column_values
+from dskv.data.store import Contents, Store, column_values
 from dskv.errors import InputError
 
 CONDITION_PREFIX = "condition_"
@@ -160,7 +160,7 @@ class ScoreList:
     origin: str = "the scores"
 
 
-def trials_from_store(store: Readable) -> Trials:
+def trials_from_store(store: Store) -> Trials:
     """The trial definition of a trial store or a score store."""
     models, segments = store.column("model").rename("id"), store.column("segment").rename("id")
     if store.attrs.get("layout", "list") != "list":

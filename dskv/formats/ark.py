@@ -9,14 +9,16 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
 from numpy.lib.stride_tricks import sliding_window_view
 
 from dskv.data.arrays import Rows
-from dskv.data.locations import is_url, local_copy, located
+from dskv.data.locations import is_url, located
 from dskv.data.output import PathLike
+from dskv.data.paths import OpenedFile
 from dskv.errors import InputError
 from dskv.formats.codes import coded_text, numbered
 from dskv.formats.files import container, open_input, reading, shown
@@ -29,9 +31,9 @@ WINDOW_BYTES = 16 << 20
 
 @dataclass(frozen=True)
 class ArkRows:
-    """Row i is `dim` values at `offsets[i]` in `paths[files[i]]`."""
+    """Row i is `dim` values at `offsets[i]` in `arks[files[i]]`."""
 
-    paths: list[Path]
+    arks: list[OpenedFile]
     files: np.ndarray
     offsets: np.ndarray
     dim: int
@@ -42,15 +44,18 @@ class ArkRows:
         return (len(self.offsets), self.dim)
 
     def __getitem__(self, rows: slice) -> np.ndarray:
+        return self.gather(rows)
+
+    def gather(self, rows: slice | np.ndarray) -> np.ndarray:
         files, offsets, size = self.files[rows], self.offsets[rows], self.dim * self.dtype.itemsize
         result = np.empty((len(offsets), size), np.uint8)
         # Mapped pages count as the process's memory, so only one window of one file is mapped at a time.
         windows = files.astype(np.int64) << 32 | offsets // WINDOW_BYTES
         order = np.argsort(windows, kind="stable")
         for group in np.split(order, np.flatnonzero(np.diff(windows[order])) + 1) if len(order) else ():
-            path, starts = self.paths[files[group[0]]], offsets[group]
+            ark, starts = self.arks[files[group[0]]], offsets[group]
             low, high = int(starts.min()), int(starts.max()) + size
-            with reading(path, "the ark that it was when dskv opened it"):
+            with ark.unchanged() as path, reading(path, "an ark"):
                 window = np.memmap(path, np.uint8, "r", low, high - low)
             # Small steps keep the intermediate copy in the cache.
             records, step = sliding_window_view(window, size), max(1, (1 << 18) // size)
@@ -113,13 +118,14 @@ def _ark_records(path: PathLike, start: int = 0, like: np.ndarray | None = None)
 
 
 def read_ark(path: PathLike) -> tuple[pl.Series, Rows]:
+    opened = OpenedFile.of(path)
     _, first = next(_ark_records(path))
     if container(path) is None:
         keys, offsets, end = _index(path, _header(first), first.nbytes)
         # Reading the record where the index stopped reports truncation and mixed dimensions at once.
         if next(_ark_records(path, end, first), None) is None:
             files = np.zeros(len(offsets), np.int32)
-            return keys, ArkRows([local_copy(path).resolve()], files, offsets, first.size, first.dtype)
+            return keys, ArkRows([opened], files, offsets, first.size, first.dtype)
     return _decoded(_ark_records(path))
 
 
@@ -142,7 +148,8 @@ def _index(path: PathLike, header: bytes, size: int) -> tuple[pl.Series, np.ndar
 def read_scp(path: PathLike) -> tuple[pl.Series, Rows]:
     entries = _entries(path)
     names, files = numbered([entries["file"]])
-    paths = _locate(names, path)
+    arks = list(map(OpenedFile.of, _locate(names, path)))
+    paths = [ark.path for ark in arks]
     ids, offsets = entries["id"].rechunk(), entries["offset"].to_numpy()
 
     def records(rows: Iterable[int], like: np.ndarray | None = None) -> Iterator[tuple[str, np.ndarray]]:
@@ -163,13 +170,18 @@ def read_scp(path: PathLike) -> tuple[pl.Series, Rows]:
     with reading(path, "an scp file"):
         sizes = np.array([ark.stat().st_size for ark in paths])
     usual = offsets + len(header) + first.nbytes <= sizes[files]
-    headers = ArkRows(paths, files[usual], offsets[usual], len(header), header.dtype)
+    headers = ArkRows(arks, files[usual], offsets[usual], len(header), header.dtype)
     usual[usual.copy()] = (headers[:] == header).all(axis=1)
     if usual.all():
-        return ids, ArkRows(paths, files, offsets + len(header), first.size, first.dtype)
+        return ids, ArkRows(arks, files, offsets + len(header), first.size, first.dtype)
     # Reading the first unusual entry reports truncation and mixed dimensions at once.
     next(records([int(usual.argmin())], first))
     return _decoded(records(range(len(ids))))
+
+
+def arks_of(scp: PathLike) -> list[Any]:
+    """The files that an scp points to."""
+    return _locate(numbered([_entries(scp)["file"]])[0], scp)
 
 
 def _entries(path: PathLike) -> pl.DataFrame:
@@ -199,7 +211,7 @@ def _entries(path: PathLike) -> pl.DataFrame:
     return pl.concat(parts)
 
 
-def _locate(names: pl.Series, scp: PathLike) -> list[Path]:
+def _locate(names: pl.Series, scp: PathLike) -> list[Any]:
     """Relative names are from the recipe's root: the scp's folder or one above it, else the working folder.
 
     The nearest wins, since another experiment may well have arks of the same names.
@@ -218,5 +230,5 @@ def _locate(names: pl.Series, scp: PathLike) -> list[Path]:
                 f"{scp} points to {name}, which is not there: run from the recipe's root, correct the paths, "
                 "or pass the ark itself"
             )
-        paths.append(local_copy(found))
+        paths.append(found)
     return paths

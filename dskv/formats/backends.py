@@ -1,7 +1,9 @@
 """Other tools' trained back ends as dskv systems, and dskv systems as Kaldi's three files."""
 
 import itertools
+import logging
 import math
+import shlex
 
 import numpy as np
 
@@ -15,6 +17,7 @@ from dskv.scoring.system import System
 from dskv.scoring.transforms import Chain, Projection, Rescale, Shift, apply_chain
 
 NO_MEAN = "none"
+logger = logging.getLogger("dskv")
 
 
 def read_kaldi(
@@ -23,6 +26,7 @@ def read_kaldi(
     plda: PathLike | None,
     plda_norm: str,
     length_norm: bool,
+    dim: int | None,
 ) -> System:
     """Subtract the mean, transform, scale to length sqrt(d), then score by PLDA or else by cosine."""
     if transform is None and plda is None and mean in (None, NO_MEAN):
@@ -35,9 +39,11 @@ def read_kaldi(
             "Kaldi's recipes subtract a mean before these files apply, and scores are wrong without it: "
             f"pass --mean mean.vec, or --mean {NO_MEAN} if your vectors are already centred"
         )
+    if dim is not None:
+        dims = [("--dim", dim, dim)]
     if mean is not None and mean != NO_MEAN:
         vector = kaldi.read_vector(mean)
-        chain, dims = (Shift(vector),), [(mean, len(vector), len(vector))]
+        chain, dims = (Shift(vector),), [*dims, (mean, len(vector), len(vector))]
     if transform is not None:
         steps, takes, gives = _vbx_steps(transform) if is_vbx else _kaldi_step(transform, dims)
         chain, dims = (*chain, *steps), [*dims, (transform, takes, gives)]
@@ -52,14 +58,22 @@ def read_kaldi(
             )
     if length_norm:
         chain = (*chain, Rescale(1.0 if is_vbx else math.sqrt(dims[-1][2])))
-    history = {"imported": [str(source) for source, _, _ in dims]}
+    history = {"imported": [str(source) for source, _, _ in dims[dim is not None :]]}
     return System(dims[0][1], chain, scorer, "raw-mean", history=history)
 
 
 def _kaldi_step(path: PathLike, before: list) -> tuple[Chain, int, int]:
     """Kaldi takes a last column as an offset when the vectors have one dimension fewer."""
     matrix = kaldi.read_matrix(path)
-    # Without a mean to tell, it is the k x (d + 1) matrix that ivector-compute-lda writes.
+    # Without a mean or --dim to tell, it is the k x (d + 1) matrix that ivector-compute-lda writes.
+    if not before:
+        logger.warning(
+            "%s: its last column is taken as an offset, so the model takes %d dimensions; "
+            "if your vectors have %d, pass --dim %d",
+            path,
+            matrix.shape[1] - 1,
+            *[matrix.shape[1]] * 2,
+        )
     has_offset = not before or matrix.shape[1] == before[-1][2] + 1
     rows, offset = (matrix[:, :-1].copy(), matrix[:, -1].copy()) if has_offset else (matrix, None)
     return (Projection("transform", np.zeros(rows.shape[1]), rows, offset),), rows.shape[1], len(rows)
@@ -108,6 +122,11 @@ def kaldi_files(system: System, text: bool) -> dict[str, bytes]:
         raise InputError(
             "Kaldi's files cannot hold a cohort: export the model that was trained without --norm"
         )
+    if system.enroll_rule == "mean-score":
+        raise InputError(
+            "Kaldi averages a model's vectors, never their scores: export a model whose --enroll-rule "
+            "is mean or raw-mean"
+        )
     rescales = [(place, step) for place, step in enumerate(system.chain) if isinstance(step, Rescale)]
     if len(rescales) > 1:
         raise InputError("Kaldi's pipeline has one length norm, but this model has several")
@@ -137,6 +156,8 @@ def kaldi_files(system: System, text: bool) -> dict[str, bytes]:
 def kaldi_commands(system: System, mean: PathLike, transform: PathLike, plda: PathLike) -> str:
     """The Kaldi command that scores as the system does."""
     assert isinstance(system.scorer, Plda)
+    # Kaldi hands each pipeline to another shell, so a path inside one is quoted twice.
+    mean, transform, plda = map(_shell_word, (mean, transform, plda))
     steps = f"ivector-subtract-global-mean {mean} ark:- ark:- | transform-vec {transform} ark:- ark:- |"
     if any(isinstance(step, Rescale) for step in system.chain):
         steps += " ivector-normalize-length ark:- ark:- |"
@@ -144,11 +165,17 @@ def kaldi_commands(system: System, mean: PathLike, transform: PathLike, plda: Pa
     enrol = f"{average} {steps}" if system.enroll_rule == "raw-mean" else f"{steps} {average}"
     norm = {"none": "--normalize-length=false", "kaldi": "", "simple": "--simple-length-normalization=true"}
     options = [norm[system.scorer.length_norm], "" if system.ignore_counts else "--num-utts=ark:num_utts.ark"]
+    models = shlex.quote(f"ark:copy-vector scp:enroll.scp ark:- | {enrol}")
+    tests = shlex.quote(f"ark:copy-vector scp:test.scp ark:- | {steps}")
     return (
-        f'copy-vector "ark:copy-vector scp:enroll.scp ark:- | {enrol}" ark:models.ark\n'
+        f"copy-vector {models} ark:models.ark\n"
         f"ivector-plda-scoring {' '.join(filter(None, options))} {plda} ark:models.ark \\\n"
-        f'  "ark:copy-vector scp:test.scp ark:- | {steps}" "cut -d\\  -f1,2 trials |" scores'
+        f'  {tests} "cut -d\\  -f1,2 trials |" scores'
     )
+
+
+def _shell_word(path: PathLike) -> str:
+    return shlex.quote(f"./{path}" if str(path).startswith("-") else str(path))
 
 
 def _affine(chain: Chain, origin: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -7,10 +7,11 @@ import polars as pl
 
 from dskv.data.embeddings import Embeddings
 from dskv.data.enrolment import Enrolment
+from dskv.data.ids import require_unique
 from dskv.data.output import PathLike
 from dskv.data.store import is_store, open_store
 from dskv.errors import InputError
-from dskv.formats.files import shown, suffix
+from dskv.formats.files import open_input, shown, suffix
 from dskv.formats.layouts import HEADER_NAMES
 from dskv.formats.table_output import require_writable, write_frames
 from dskv.formats.tables import (
@@ -69,6 +70,23 @@ def read_metadata(path: PathLike) -> pl.DataFrame:
         frame = frame.select(frame[table.names[1]].alias(_KALDI_NAMES.get(title, title)))
     columns = metadata_columns(table, frame.drop(LINE, name, strict=False))
     return pl.DataFrame([ids.rename(name if "id" in columns.columns else "id"), *columns])
+
+
+def read_num_utts(path: PathLike) -> pl.DataFrame:
+    """Ids and counts from Kaldi's `num_utts.ark`, as text or binary."""
+    with open_input(path) as stream:
+        content = stream.read()
+    if b"\0B" not in content:
+        table = read_metadata(path)
+        if table.width != 2:
+            raise InputError(f"{path}: expected an id and a number of utterances on each line")
+        return table
+    records = re.findall(rb"(\S++) \0B\x04(.{4})|.+", content, re.DOTALL)
+    if not records[-1][0]:
+        raise InputError(f"{path}: entry {len(records):,} is not a whole number; is this num_utts.ark?")
+    ids = pl.Series("id", [key.decode(errors="replace") for key, _ in records])
+    require_unique(ids, str(path))
+    return pl.DataFrame({"id": ids, "count": [int.from_bytes(n, "little", signed=True) for _, n in records]})
 
 
 def _could_be_names(cells: list[str], table: Table) -> bool:

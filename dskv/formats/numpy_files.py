@@ -12,6 +12,7 @@ from dskv.data.embeddings import Embeddings
 from dskv.data.ids import as_text, row_numbers
 from dskv.data.locations import local_copy, located
 from dskv.data.output import PathLike
+from dskv.data.paths import OpenedFile
 from dskv.errors import InputError
 from dskv.formats.files import reading, shown
 from dskv.formats.labels import ID_NAMES, SPEAKER_NAMES
@@ -38,12 +39,13 @@ def _mapped(path: PathLike) -> np.ndarray:
 class _RemappedRows:
     """A large file, mapped afresh for each read, since mapped pages count as the process's memory."""
 
-    path: Path
+    file: OpenedFile
     shape: tuple[int, ...]
     dtype: np.dtype
 
     def __getitem__(self, rows: slice) -> np.ndarray:
-        return np.array(_mapped(self.path)[rows])
+        with self.file.unchanged() as path:
+            return np.array(_mapped(path)[rows])
 
 
 def ids_path(path: PathLike) -> Path:
@@ -51,7 +53,7 @@ def ids_path(path: PathLike) -> Path:
 
 
 def read_npy(path: PathLike) -> Embeddings:
-    array = _mapped(path)
+    opened, array = OpenedFile.of(path), _mapped(path)
     count = len(array) if array.ndim == 2 and array.size else 0
     if count and ids_path(path).exists():
         parts = [split_words(block, first)["words"].list.first() for first, block in blocks(ids_path(path))]
@@ -63,9 +65,7 @@ def read_npy(path: PathLike) -> Embeddings:
     else:
         ids = row_numbers(count)
     if array.nbytes > KEPT_MAPPED_BYTES:
-        return Embeddings(
-            ids, _RemappedRows(local_copy(path).resolve(), array.shape, array.dtype), origin=str(path)
-        )
+        return Embeddings(ids, _RemappedRows(opened, array.shape, array.dtype), origin=str(path))
     return Embeddings(ids, np.asarray(array), origin=str(path))
 
 

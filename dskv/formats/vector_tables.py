@@ -12,6 +12,7 @@ from dskv.data.arrays import Rows
 from dskv.data.embeddings import Embeddings
 from dskv.data.ids import row_numbers
 from dskv.data.output import PathLike
+from dskv.data.paths import OpenedFile
 from dskv.errors import InputError
 from dskv.formats.files import shown
 from dskv.formats.labels import ID_NAMES, SPEAKER_NAMES, metadata_columns, unique_ids
@@ -145,13 +146,14 @@ class _ParquetRows:
     """Vectors read from a Parquet file on demand. A gap becomes NaN, which is refused where it is used."""
 
     table: Table
+    file: OpenedFile
     columns: list[str]
     shape: tuple[int, ...]
     dtype: np.dtype
 
     def __getitem__(self, rows: slice) -> np.ndarray:
         start, stop, _ = rows.indices(self.shape[0])
-        with scan_parquet(self.table.path) as scan:
+        with self.file.unchanged() as path, scan_parquet(path) as scan:
             frame = (
                 scan.select(pl.selectors.by_name(self.columns)).slice(start, max(0, stop - start)).collect()
             )
@@ -166,6 +168,7 @@ class _ParquetRows:
 
 
 def _read_parquet(table: Table) -> tuple[pl.DataFrame, Rows]:
+    opened = OpenedFile.of(table.path)
     with scan_parquet(table.path) as scan:
         schema = scan.collect_schema()
         stored = dict(zip(table.names, schema.names(), strict=True))
@@ -190,5 +193,5 @@ def _read_parquet(table: Table) -> tuple[pl.DataFrame, Rows]:
     dtype = np.dtype(
         np.float32 if all(types[name] in (pl.Float16, pl.Float32) for name in names) else np.float64
     )
-    rows = _ParquetRows(table, [stored[name] for name in names], (len(rest), 0), dtype)
+    rows = _ParquetRows(table, opened, [stored[name] for name in names], (len(rest), 0), dtype)
     return rest, replace(rows, shape=(len(rest), rows[:1].shape[1]))

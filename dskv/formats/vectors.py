@@ -1,5 +1,6 @@
 """Embeddings to and from files, by the kind of file."""
 
+import re
 import zipfile
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -12,9 +13,10 @@ from dskv.data.arrays import spans
 from dskv.data.embeddings import Embeddings, float_type
 from dskv.data.locations import located
 from dskv.data.output import PathLike
+from dskv.data.paths import same_file
 from dskv.data.store import column_values, is_store, open_store
 from dskv.errors import InputError
-from dskv.formats.ark import read_ark, read_scp
+from dskv.formats.ark import arks_of, read_ark, read_scp
 from dskv.formats.files import container, open_output, require_uncompressed, suffix
 from dskv.formats.kaldi import BINARY, binary_header, text_rows
 from dskv.formats.layouts import separator_of
@@ -29,6 +31,8 @@ SUFFIXES = (".ark", ".scp", ".npy", ".npz", *TABLE_SUFFIXES)
 
 def read_embeddings(path: PathLike) -> Embeddings:
     """The vectors of a store or a file. Large ones stay on disk until rows are asked for."""
+    if (kaldi := re.fullmatch(r"(?:ark|scp)(?:,\w+)*:(?!//)(.+)", str(path))) and not located(path).exists():
+        raise InputError(f"{path}: dskv takes a plain path, with no ark: or scp: before it, as in {kaldi[1]}")
     if is_store(path):
         return Embeddings.from_store(open_store(path, "embeddings"))
     kind, ending = container(path), suffix(path)
@@ -44,6 +48,13 @@ def read_embeddings(path: PathLike) -> Embeddings:
     if ending in SUFFIXES:
         raise InputError(f"{path} is not a plain {ending} file: unpack it, or check which file it is")
     raise InputError(f"{path}: embeddings must be a dskv store or one of {', '.join(SUFFIXES)}")
+
+
+def source_files(path: PathLike) -> list[PathLike]:
+    """The files that hold the embeddings of this name."""
+    if suffix(path) == ".scp" and located(path).is_file():
+        return [path, *arks_of(path)]
+    return [path, ids_path(path)] if suffix(path) == ".npy" else [path]
 
 
 def write_embeddings(
@@ -68,6 +79,11 @@ def write_embeddings(
             _write_ark(embeddings, stream, text)
         elif ending == ".scp":
             ark = located(path).absolute().with_suffix(".ark")
+            if ark.exists() and any(same_file(ark, file) for file in source_files(embeddings.origin)):
+                raise InputError(
+                    f"{path} keeps its vectors in {ark.name}, which {embeddings.origin} is read from: "
+                    "give the output another name"
+                )
             offsets = _write_ark(embeddings, outputs.enter_context(open_output(ark, overwrite)), text)
             for run in _runs(embeddings):
                 stream.write(

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from dskv.errors import InputError, require_choice
 
 
@@ -45,7 +47,6 @@ PRESETS = {
         Cost((0.001,), name="sre10"),
         Cost((1 / 101,), name="ivector2014"),
         *(Cost((0.01, 0.005), name=name) for name in ("sre16", "sre18", "sre19", "sre24")),
-        Cost((0.01, 0.05), name="sre21"),
         Cost((0.01,), name="voxceleb"),
         Cost((0.05,), name="voxsrc"),
     )
@@ -67,8 +68,14 @@ def choose_cost(
     if cost is not None:
         if not (p_target is None and c_miss is None and c_fa is None):
             raise InputError("give either --cost or --p-target, --c-miss and --c-fa, not both")
-        return cost if isinstance(cost, Cost) else PRESETS[require_choice(cost.lower(), PRESETS, "cost")]
-    priors = (
-        Cost.p_targets if p_target is None else p_target if isinstance(p_target, Sequence) else [p_target]
-    )
-    return Cost(tuple(map(float, priors)), 1.0 if c_miss is None else c_miss, 1.0 if c_fa is None else c_fa)
+        return cost if isinstance(cost, Cost) else PRESETS[require_choice(str(cost).lower(), PRESETS, "cost")]
+    priors = Cost.p_targets if p_target is None else as_numbers(p_target, "p_target")
+    return Cost(priors, 1.0 if c_miss is None else c_miss, 1.0 if c_fa is None else c_fa)
+
+
+def as_numbers(values: Any, what: str) -> tuple[float, ...]:
+    """One number, or any sequence of them."""
+    try:
+        return tuple(map(float, np.ravel(values)))
+    except (TypeError, ValueError):
+        raise InputError(f"{what} must be a number or a sequence of numbers, not {values!r}") from None

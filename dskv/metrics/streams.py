@@ -51,7 +51,7 @@ class ArrayPiece:
     def is_target(self) -> np.ndarray:
         key = np.asarray(self.key[self.run]).ravel()
         if key.dtype != bool and not (valid := (key == 0) | (key == 1)).all():
-            raise InputError(f"labels must be True and False, or 1 and 0, not {key[~valid][0].item()!r}")
+            raise InputError(f"labels must be True and False, or 1 and 0, not {key[~valid].tolist()[0]!r}")
         return key.astype(bool, copy=False)
 
     def values(self) -> np.ndarray:

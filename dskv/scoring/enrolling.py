@@ -1,6 +1,6 @@
 """Models made of several vectors."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -8,23 +8,28 @@ import polars as pl
 from dskv.data.arrays import spans
 from dskv.data.embeddings import Embeddings, naming_faults
 from dskv.data.enrolment import Enrolment
-from dskv.data.ids import factorize, resolve
+from dskv.data.ids import factorize, positions, resolve
 from dskv.engine import graph
 from dskv.engine.tiles import TILE_SHAPE, Kernel
 from dskv.engine.vectors import REDUCTION_ROWS, GroupSums, row_calls
+from dskv.errors import InputError
 from dskv.scoring.prepared import Prepared
 from dskv.scoring.transforms import Chain, apply_chain
 
 
 @dataclass(frozen=True)
 class Groups:
-    """Model i is made of the vectors `members[starts[i]:starts[i + 1]]` of `embeddings`."""
+    """Model i is made of the vectors `members[starts[i]:starts[i + 1]]` of `embeddings`.
+
+    With `num_utts`, each model is one vector that is already the mean of that many.
+    """
 
     ids: pl.Series
     embeddings: Embeddings
     members: np.ndarray
     starts: np.ndarray
     origin: str
+    num_utts: np.ndarray | None = None
 
     @classmethod
     def of(cls, embeddings: Embeddings, enrolment: Enrolment) -> "Groups":
@@ -33,16 +38,42 @@ class Groups:
         starts = np.append(0, np.cumsum(np.bincount(models)))
         return cls(ids, embeddings, rows[np.argsort(models, kind="stable")], starts, enrolment.origin)
 
+    @classmethod
+    def of_means(cls, means: Embeddings, table: pl.DataFrame, origin: str) -> "Groups":
+        """`table` holds ids, and the number of vectors behind each mean."""
+        given = table.to_series(1).gather(
+            resolve(means.ids, table.to_series(), means.origin, "model", origin)
+        )
+        counts = given.cast(pl.Float64, strict=False).fill_null(0).to_numpy()
+        for row in np.flatnonzero(~((counts >= 1) & (counts < 1 << 31) & (counts == np.floor(counts))))[:1]:
+            raise InputError(
+                f"{origin}: the count of {means.ids[int(row)]!r} is {given[int(row)]!r}, "
+                "not a whole number from 1 up"
+            )
+        starts = np.arange(len(means) + 1)
+        return cls(means.ids, means, starts[:-1], starts, means.origin, counts.astype(np.int64))
+
+    @property
+    def utterances(self) -> np.ndarray:
+        """How many vectors each model stands for."""
+        return self.counts if self.num_utts is None else self.num_utts
+
     @property
     def counts(self) -> np.ndarray:
         return np.diff(self.starts)
 
     def take(self, models: np.ndarray) -> "Groups":
         entries, starts = expand(self.starts, models)
-        return Groups(self.ids.gather(models), self.embeddings, self.members[entries], starts, self.origin)
+        num_utts = None if self.num_utts is None else self.num_utts[models]
+        return replace(
+            self, ids=self.ids.gather(models), members=self.members[entries], starts=starts, num_utts=num_utts
+        )
 
-    def speakers(self) -> pl.Series:
-        """The speaker that a model's vectors share, or null. Without labels, its id names its speaker."""
+    def speakers(self, test_speakers: pl.Series | None = None) -> pl.Series:
+        """The speaker that a model's vectors share, or null.
+
+        A model with no label is the speaker of its id if there is such a speaker, or if no model has a label.
+        """
         if not self.embeddings.has_speakers:
             return self.ids
         table = pl.DataFrame(
@@ -51,11 +82,15 @@ class Groups:
                 "speaker": self.embeddings.metadata["speaker"].gather(self.members),
             }
         )
-        speaker = pl.col("speaker")
+        if table["speaker"].is_null().all():
+            return self.ids
+        known = [side for side in (self.embeddings.metadata["speaker"], test_speakers) if side is not None]
+        is_speaker = pl.Series(positions(self.ids, pl.concat(known).drop_nulls().unique()) >= 0)
+        speaker, named = pl.col("speaker"), pl.when(is_speaker).then(self.ids)
         shared = table.group_by("model", maintain_order=True).agg(
             first=speaker.first(), agree=speaker.n_unique() == 1
         )
-        return shared.select(pl.when("agree").then(pl.col("first").fill_null(self.ids))).to_series()
+        return shared.select(pl.when("agree").then(pl.col("first").fill_null(named))).to_series()
 
     def identities(self) -> pl.Series:
         """The id under which a model could be in a background or cohort: its one vector's, else its own."""

@@ -45,7 +45,7 @@ class Entries:
             return cls(side.ids, side.vectors, system.chain, side.origin)
         before, after = ((), system.chain) if system.enroll_rule == "raw-mean" else (system.chain, ())
         origin = f"the means of {side.origin}"
-        return cls(side.ids, side.means(before), after, origin, side.counts, side.identities())
+        return cls(side.ids, side.means(before), after, origin, side.utterances, side.identities())
 
 
 def transformed(entries: Entries) -> ReferenceSet:
@@ -161,7 +161,10 @@ class _Job:
 
     def grouped_side(self, models: Groups) -> Side:
         source = models.embeddings
-        vectors = SelectedRows(source.vectors, models.members)
+        vectors: Rows = SelectedRows(source.vectors, models.members)
+        is_scattered = not isinstance(source.vectors, np.ndarray) and (np.diff(models.members) < 0).any()
+        if is_scattered and np.prod(vectors.shape) * vectors.dtype.itemsize <= resident_bytes():
+            vectors = vectors[:]  # In one pass, where each block would read most chunks of the file.
         entries = Entries(source.ids.gather(models.members), vectors, self.system.chain, source.origin)
         starts = [models.starts[span.start : span.stop + 1] for span in block_spans(len(models.ids))]
         runs = [slice(int(part[0]), int(part[-1])) for part in starts]

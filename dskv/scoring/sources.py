@@ -59,9 +59,15 @@ class Comparison:
         test_speakers = self.tests.metadata.get_column("speaker", default=None)
         self.distinct_counts = None
         if isinstance(models, Groups):
-            self.trials = TrialGrid(models.ids, self.tests.ids, False, models.speakers(), test_speakers)
+            speakers = models.speakers(test_speakers)
+            self.trials = TrialGrid(models.ids, self.tests.ids, False, speakers, test_speakers)
             if system.scorer.uses_counts and not system.ignore_counts and system.enroll_rule != "mean-score":
-                self.distinct_counts = np.union1d(models.counts, [1])
+                self.distinct_counts = np.union1d(models.utterances, [1])
+            elif models.num_utts is not None:
+                raise InputError(
+                    "--num-utts would have no effect: it needs a PLDA model, --counts true, "
+                    "and an --enroll-rule other than mean-score"
+                )
         else:
             model_speakers = models.metadata.get_column("speaker", default=None)
             self.trials = TrialGrid(models.ids, self.tests.ids, tests is None, model_speakers, test_speakers)
@@ -90,6 +96,27 @@ class Comparison:
         return listed_scores(
             matrix, renumbered(rows, _ranks(used_rows)), renumbered(columns, _ranks(used_columns))
         )
+
+
+def count_self_trials(source: Source, grid: TrialGrid) -> int:
+    """How many of a grid's target trials test a segment against itself, or against a model made of it."""
+    if grid.triangle or not grid.is_fully_labelled():
+        return 0
+    ids, (speakers, test_speakers) = grid.models, grid.speaker_codes()
+    models = source.models if isinstance(source, Comparison) else None
+    if isinstance(models, Groups):
+        ids, speakers = models.embeddings.ids.gather(models.members), np.repeat(speakers, models.counts)
+    columns = locate(ids, grid.segments)
+    shared = np.flatnonzero((columns >= 0) & (speakers == test_speakers[columns]))
+    if len(shared) and isinstance(source, Comparison) and models is not None:
+        # Different sets may share ids too, such as row numbers.
+        row, column = int(shared[0]), int(columns[shared[0]])
+        if isinstance(models, Groups):
+            row = int(models.members[row])
+            models = models.embeddings
+        if not np.allclose(models.vectors[row : row + 1], source.tests.vectors[column : column + 1], 1e-3):
+            return 0
+    return len(shared)
 
 
 def _used(indices: np.ndarray, length: int) -> np.ndarray:

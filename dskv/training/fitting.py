@@ -2,6 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
 
 from dskv.data.arrays import row_runs
 from dskv.data.embeddings import Embeddings, naming_faults
@@ -27,7 +31,7 @@ SCORER_OPTIONS = {
 
 def fit_system(
     embeddings: Embeddings,
-    steps: str | Sequence[str | Step] | None,
+    steps: str | Step | Sequence[str | Step] | None,
     scorer: str,
     neighbors: int | None,
     measure: str | None,
@@ -42,6 +46,8 @@ def fit_system(
         if value is not None and option not in allowed:
             owner = next(name for name, options in SCORER_OPTIONS.items() if option in options)
             raise InputError(f"--{option} goes with --scorer {owner}, not {scorer}")
+    for option in ("neighbors", "rank", "iterations"):
+        require_whole(given[option], option)
     if scorer == "snns":
         if neighbors is None:
             raise InputError(
@@ -72,9 +78,16 @@ def fit_system(
     return replace(system, scorer=Cosine() if scorer == "cosine" else Euclidean())
 
 
+def require_whole(value: Any, option: str) -> None:
+    if not (value is None or isinstance(value, Integral)):
+        remedy = "; Backend.sweep compares several" if option == "neighbors" and np.ndim(value) else ""
+        raise InputError(f"{option} must be one whole number, not {value!r}{remedy}")
+
+
 def with_cohort(system: System, method: str, cohort: Embeddings, top: int | None, by_speaker: bool) -> System:
     """Normalise the system's scores against these vectors, or against their speakers' means."""
     require_choice(method, METHODS, "normalisation")
+    require_whole(top, "top")
     system.require_dim(cohort)
     members: Embeddings | Groups = cohort
     if by_speaker:

@@ -1,7 +1,7 @@
 """Transforms before they are fitted: what `--steps` names."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -73,11 +73,13 @@ Step = Center | Whiten | Lda | Wccn | LengthNorm
 STEPS: dict[str, Any] = {step.name: step for step in (Center, Whiten, Lda, Wccn, LengthNorm)}
 
 
-def parse_steps(steps: str | Sequence[str | Step] | None) -> list[Step]:
+def parse_steps(steps: str | Step | Sequence[str | Step] | None) -> list[Step]:
     """
     >>> parse_steps("center, lda:150")
     [Center(), Lda(dims=150)]
     """
+    if not (steps is None or isinstance(steps, Iterable)):
+        steps = [steps]
     parts = steps.split(",") if isinstance(steps, str) else steps or ()
     return [
         part if isinstance(part, Step) else _parse_step(part) for part in parts if part not in ("", "none")

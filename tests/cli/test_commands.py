@@ -229,3 +229,110 @@ def test_an_interrupt_stops_promptly_and_leaves_nothing(stop):
         errors = process.communicate(timeout=5)[1]
     assert (process.returncode, errors.count("\n")) == (130, 1), errors
     assert set(Path().iterdir()) == before
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ("export", "test.ark", "--where", "segment < 's1-03'", "-o", "test.scp"),
+        ("export", "other.scp", "--where", "segment < 's1-03'", "-o", "test.scp"),
+        ("export", "other.scp", "-o", "test.ark"),
+        ("export", "dev.scp", "--utt2spk", "utt2spk", "--write-utt2spk", "utt2spk", "-o", "d.npy"),
+        ("score", *SIDES, "--trials", "key", "-o", "./key"),
+        ("search", *SIDES, "-o", "spk2utt"),
+        ("evaluate", *SIDES, "--utt2spk", "utt2spk", "--det", "utt2spk"),
+    ],
+)
+def test_no_input_is_overwritten(words, cli):
+    Path("other.scp").write_text(Path("test.scp").read_text())
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    assert "give the output another name" in cli.error(*words, "--overwrite")
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+def test_a_model_without_a_label_is_not_taken_for_a_stranger(cli):
+    expected = oracles.figures(cli.json("evaluate", *SIDES, "--trials", "key"))
+    write("some", [row for row in lines("utt2spk") if row[0] not in lines("spk2utt")[0]])
+    assert oracles.figures(cli.json("evaluate", *SIDES, "--utt2spk", "some")) == expected
+    write("spk2utt", [(f"model-{model}", *rest) for model, *rest in lines("spk2utt")])
+    assert "'model-s1-00' has no single speaker" in cli.error("evaluate", *SIDES, "--utt2spk", "some")
+
+
+def test_one_table_cannot_label_two_sets_of_row_numbers(cli):
+    for name in ("dev", "test"):
+        np.save(f"{name}.npy", dskv.read_embeddings(f"{name}.scp").vector.values)
+    write("rows", [(row, row // 5) for row in range(300)])
+    labelled = ("evaluate", "--utt2spk", "rows", "--train", "dev.npy")
+    assert "both test.npy and dev.npy" in cli.error(*labelled, "test.npy")
+    assert cli.json(*labelled, "./dev.npy")["n_target"] == 600
+
+
+@pytest.mark.parametrize("command", [["evaluate"], ["evaluate", "--ci"], ["search"], ["score", "-o", "s"]])
+def test_self_trials_are_warned_of(command, cli):
+    labelled = (*command, "--utt2spk", "utt2spk")
+    assert cli(*labelled, "test.scp", "./test.scp").err.count("36 target trials test a segment against") == 1
+    Path("s").unlink(missing_ok=True)
+    assert "itself" not in cli(*labelled, *SIDES).err
+
+
+def test_different_sets_of_row_numbers_share_no_trial(caplog):
+    first, second = (dskv.embeddings(v, speakers=[0, 0, 1]) for v in np.arange(1, 13).reshape(2, 3, 2))
+    assert dskv.Backend().score(first, second).evaluate().n_target == 5 and not caplog.text
+
+
+def test_one_sides_condition_leaves_the_rest_to_the_other(cli):
+    one_set, chosen = ("evaluate", "test.scp", "--utt2spk", "utt2spk"), "segment like '%-2'"
+    both = cli.json(*one_set, "--enroll-where", chosen, "--test-where", f"not ({chosen})")
+    assert both["n_target"] == 24
+    assert cli.json(*one_set, "--enroll-where", chosen) == both
+    assert cli.json(*one_set, "--test-where", f"not ({chosen})") == both
+    assert "every segment" in cli.error(*one_set, "--enroll-where", "segment != x")
+
+
+def test_a_table_of_speakers_gives_conditions(cli):
+    write("spk2gender", [(row[0], "mf"[place % 2]) for place, row in enumerate(lines("spk2utt"))])
+    cli("score", *SIDES, "-o", "scores")
+    for options in (("--utt2spk", "utt2spk", "--by", "gender"), ("--by", "model.gender")):
+        direct = cli.json("evaluate", *SIDES, "--trials", "key", "--metadata", "spk2gender", *options)
+        later = cli.json("metrics", "scores", "--key", "key", "--metadata", "spk2gender", *options)
+        assert len(direct["conditions"]) > 1
+        assert direct["equalised"]["eer"] == later["equalised"]["eer"]
+
+
+def test_hints_for_kaldi_habits(cli):
+    assert "as in enroll.scp" in cli.error("score", "scp:enroll.scp", "-o", "s")
+    assert "import-kaldi" in cli.error("score", *SIDES, "--model", "key", "-o", "s")
+    assert "--num-utts" in cli.error("score", "enroll.scp", "test.scp", "--counts", "true", "-o", "s")
+
+
+def test_cohort_and_training_selections(cli):
+    dev = dskv.read_embeddings("dev.scp", utt2spk="utt2spk")
+    cut, vectors = dev.segment.values[100], dev.vector.values.astype(float)
+    options = ("--train", "dev.scp", "--steps", "center", "--train-where", f"segment < '{cut}'", "--top", 7)
+    options += ("--norm", "as", "--cohort", "dev.scp", "--cohort-where", f"segment >= '{cut}'")
+    sides = ("enroll.scp", "test.scp", "--utt2spk", "utt2spk", *options, "--cohort-means")
+    cli("score", *sides, "-o", "s.zarr")
+
+    def unit(values):
+        values = values - vectors[:100].mean(axis=0)
+        return values / np.linalg.norm(values, axis=1)[:, None]
+
+    cohort = unit(vectors[100:].reshape(40, 5, -1).mean(axis=1))
+    enroll, test = (unit(dskv.read_embeddings(name).vector.values) for name in sides[:2])
+    rows, columns = (np.sort(side @ cohort.T)[:, -7:] for side in (enroll, test))
+    raw = enroll @ test.T
+    expected = ((raw.T - rows.mean(1)) / rows.std(1)).T + (raw - columns.mean(1)) / columns.std(1)
+    assert np.allclose(dskv.read_scores("s.zarr").to_numpy(), expected / 2, atol=1e-3)
+    named = "as-norm (top 7 of 40 cohort vectors)"
+    assert named in cli("evaluate", *sides).out and named in cli("info", "s.zarr").out
+    assert cli.json("evaluate", *sides)["system"]["normalisation"] == named
+    assert "as-cross-norm (top 7 of 40" in cli("evaluate", *sides, "--norm", "as-cross").out
+
+
+def test_output_format_and_written_labels(cli):
+    cli("score", *SIDES, "-o", "kaldi")
+    cli("score", *SIDES, "--output-format", "voxsrc", "-o", "vox")
+    assert lines("vox") == [[value, model, test] for model, test, value in lines("kaldi")]
+    cli("import", "dev.scp", "--utt2spk", "utt2spk", "-o", "dev.zarr")
+    cli("export", "dev.zarr", "--write-utt2spk", "back", "-o", "back.ark")
+    assert lines("back") == lines("utt2spk")[:300]

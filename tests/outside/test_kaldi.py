@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import dskv
-from dskv.formats.kaldi import read_plda
+from dskv.formats.kaldi import matrix_bytes, read_matrix, read_plda
 from tests import oracles
 
 pytestmark = pytest.mark.realdata
@@ -49,6 +49,61 @@ def test_kaldis_scores_from_kaldis_models(name, cli, tmp_path):
     assert gap(tmp_path / "scores", f"scores_{name}") < 1e-3
 
 
+def test_speaker_means_with_their_counts(cli, tmp_path):
+    cli("import-kaldi", *LDA, "--plda", "plda", "-o", tmp_path / "m.zarr")
+    means = (
+        "score",
+        "enroll_mean.ark",
+        "test.scp",
+        "--trials",
+        "trials",
+        "--overwrite",
+        "-o",
+        tmp_path / "s",
+    )
+    model, counts = ("--model", tmp_path / "m.zarr"), dict(np.loadtxt("num_utts.ark", str)[::-1].tolist())
+    records = (f"{key} \0B\x04".encode() + np.int32(n).tobytes() for key, n in counts.items())
+    (tmp_path / "binary").write_bytes(b"".join(records))
+    for path in ("num_utts.ark", tmp_path / "binary"):
+        cli(*means, *model, "--num-utts", path)
+        assert gap(tmp_path / "s", "scores_plda") < 1e-3
+    assert "needs a PLDA" in cli.error(*means, "--num-utts", "num_utts.ark")
+
+    def scores(**options):
+        return dskv.load(tmp_path / "m.zarr").score("enroll_mean.ark", "test.scp", **options)
+
+    few = dskv.read_trials("trials").isel(trial=slice(-5, None))
+    expected = np.loadtxt("scores_plda", usecols=2)[-5:]
+    assert np.allclose(scores(num_utts=counts, trials=few).to_numpy(), expected, atol=1e-3)
+    for bad, message in (({"spk000": 1}, "'spk001' is not in"), (counts | {"spk001": "1.5"}, "whole number")):
+        with pytest.raises(dskv.InputError, match=message):
+            scores(num_utts=bad)
+
+
+@pytest.mark.parametrize("has_offset", [False, True])
+def test_a_transform_with_no_mean_and_no_length_norm(has_offset, cli, tmp_path):
+    matrix = read_matrix("transform.mat")[:, : 40 + has_offset]
+    (tmp_path / "t.mat").write_bytes(matrix_bytes(matrix, False))
+    words = ("import-kaldi", "--mean", "none", "--transform", tmp_path / "t.mat", "--no-length-norm")
+    assert "pass --dim" in cli(*words, "-o", tmp_path / "guess.zarr").err
+    assert "--dim gives 7" in cli.error(*words, "--dim", 7, "-o", tmp_path / "m.zarr")
+    cli(*words, "--dim", 40, "-o", tmp_path / "m.zarr")
+    vectors = dskv.read_embeddings("test.scp").vector.values.astype(float)
+    expected = vectors @ matrix[:, :40].T + matrix[:, 40:].sum(axis=1)
+    assert np.allclose(dskv.load(tmp_path / "m.zarr").transform("test.scp"), expected)
+
+
+@pytest.mark.parametrize(
+    ("rule", "names", "message"),
+    [("mean-score", "abc", "never their scores"), ("mean", "aba", "three different")],
+)
+def test_an_export_that_kaldi_could_not_score_is_refused(rule, names, message, tmp_path):
+    backend = dskv.import_kaldi("mean.vec", "transform.mat", "plda").with_options(enroll_rule=rule)
+    with pytest.raises(dskv.InputError, match=message):
+        backend.export_kaldi(*(tmp_path / name for name in names), overwrite=True)
+    assert not list(tmp_path.iterdir())
+
+
 def test_training_under_kaldis_conventions(cli, tmp_path):
     model = ("--train", "train.scp", "--utt2spk", "train.utt2spk", "--steps", "center,lda:30,length-norm")
     cli("score", *TRIALS, *model, "--scorer", "plda", "--kaldi-conventions", "-o", tmp_path / "scores")
@@ -69,8 +124,9 @@ def test_real_kaldi_scores_an_exported_model_as_dskv_does(steps, options, text, 
     backend.score("enroll.scp", "test.scp", enroll_map="enroll.spk2utt", trials="trials").save(
         tmp_path / "ours"
     )
+    (folder := tmp_path / "Ann's $new models").mkdir()
     script = backend.export_kaldi(
-        *(tmp_path / name for name in ("mean.vec", "transform.mat", "plda")), text=text
+        *(folder / name for name in ("mean.vec", "transform.mat", "plda")), text=text
     )
     for name in ("enroll.scp", "enroll.ark", "test.scp", "test.ark", "trials", "enroll.spk2utt"):
         (tmp_path / name.replace("enroll.spk", "spk")).symlink_to(Path(name).resolve())

@@ -96,6 +96,7 @@ def comparison(parser: ArgumentParser, trials_prefix: str = "") -> None:
     grouping = parser.add_mutually_exclusive_group().add_argument
     grouping("--enroll-map", metavar="FILE", help="models of several vectors: spk2utt or a table")
     grouping("--enroll-speakers", action="store_true", help="one model for each enrolment speaker")
+    grouping("--num-utts", metavar="FILE", help="PLDA: the counts behind speaker means, as in num_utts.ark")
     source = parser.add_mutually_exclusive_group().add_argument
     source("--model", metavar="STORE", help="a trained model (default: cosine)")
     source("--train", metavar="EMBEDDINGS", help="fit a model on these, with the training options")
@@ -108,7 +109,7 @@ def comparison(parser: ArgumentParser, trials_prefix: str = "") -> None:
 
 def costs(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("cost").add_argument
-    add("--cost", metavar="NAME", help="sre08/10/16/18/19/21/24, ivector2014, voxceleb or voxsrc")
+    add("--cost", metavar="NAME", help="sre08/10/16/18/19/24, ivector2014, voxceleb or voxsrc")
     add(
         "--p-target",
         type=listed(float),

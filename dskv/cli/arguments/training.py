@@ -15,6 +15,11 @@ def add_commands(command: NewCommand) -> None:
     kaldi = command("import-kaldi", "training:import_kaldi", "make a model of Kaldi's files", computes=False)
     kaldi.add_argument("--mean", metavar="FILE", help="mean.vec, or none if the vectors are already centred")
     kaldi.add_argument("--transform", metavar="FILE", help="transform.mat, or VBx's transform.h5")
+    kaldi.add_argument(
+        "--dim",
+        type=int,
+        help="with --mean none: the vectors' dimension, to tell if the transform has an offset",
+    )
     kaldi.add_argument("--plda", metavar="FILE", help="without it, the model scores by cosine")
     kaldi.add_argument("--plda-norm", default="kaldi", metavar="MODE", help="kaldi (default), simple or none")
     kaldi.add_argument(
