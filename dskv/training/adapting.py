@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,13 @@ from dskv.training import covariances
 from dskv.training.clustering import QUANTILE, mean_shift
 from dskv.training.covariances import Covariances, centre_of, with_centre
 from dskv.training.default_adaptation import adapt_by_clustering
-from dskv.training.discriminative import FORMS, LOSSES, train_discriminative
+from dskv.training.discriminative import (
+    FEWEST_SPEAKERS,
+    FORMS,
+    LOSSES,
+    has_few_speakers,
+    train_discriminative,
+)
 from dskv.training.pairs import require_plda
 from dskv.training.plda import train_plda
 from dskv.training.self_training import self_train
@@ -35,6 +42,7 @@ RANGES = {
     "rounds": (1, 1000),
     "speakers": (2, math.inf),
 }
+COUNTS = ("iterations", "rounds", "speakers")
 # What one training or adaptation records, and the next one replaces.
 RECORD = ("dt_", "adapt", "matching_pairs", "rounds", "stopped_by", "operating_point", "clusters")
 logger = logging.getLogger("dskv")
@@ -51,6 +59,13 @@ def train_system(
     require_choice(params, FORMS, "set of parameters")
     speakers = data.speaker_codes("discriminative training")[1]
     scorer, record = train_discriminative(system, data, speakers, _threshold(cost), params, hinge, **options)
+    if options["pull"] is None and has_few_speakers(speakers):
+        logger.warning(
+            "%s has under %d speakers with several vectors, so the new model may be worse than the old: "
+            "add speakers, or stay nearer to it with --pull 0.1",
+            data.origin,
+            FEWEST_SPEAKERS,
+        )
     summary = f"{params} parameters, {loss} loss, {cost}, on {data.origin}"
     return _recorded(replace(system, scorer=scorer), {"dt_training": summary} | record)
 
@@ -127,6 +142,8 @@ def _mean_shift(
     if quantile is not None and speakers is not None:
         raise InputError("give either --quantile or --speakers, not both")
     require_plda(system)
+    if speakers is not None and speakers > len(data):
+        raise InputError(f"--speakers is {speakers:,}, but {data.origin} has only {len(data):,} vectors")
     if len(data) < 3:
         return None, f"too few vectors ({len(data)})", {}
     with naming_faults(data.ids, data.origin):
@@ -202,9 +219,14 @@ def _check(system: System, data: Embeddings, options: dict[str, Any]) -> None:
 
 def _check_ranges(options: dict[str, Any]) -> None:
     for name, (low, high) in RANGES.items():
-        if options.get(name) is not None and not low <= options[name] <= high:
+        if (value := options.get(name)) is None:
+            continue
+        option, is_count = f"--{name.replace('_', '-')}", name in COUNTS
+        if not isinstance(value, Integral if is_count else Real):
+            raise InputError(f"{option} must be a {'whole ' * is_count}number, not {value!r}")
+        if not low <= options[name] <= high:
             bounds = f"at least {low}" if high == math.inf else f"between {low} and {high:g}"
-            raise InputError(f"--{name.replace('_', '-')} must be {bounds}, not {options[name]}")
+            raise InputError(f"{option} must be {bounds}, not {value}")
 
 
 def _generative(system: System, purpose: str) -> Plda:

@@ -43,14 +43,14 @@ class _WardKernel(PairKernel):
         return np.divide(scores, rows.extras["lightness"][:, None] + columns.extras["lightness"], out=scores)
 
 
-def ward(points: np.ndarray) -> list[Merges]:
+def ward(points: np.ndarray, weights: np.ndarray | int = 1) -> list[Merges]:
     """Ward's tree, as rounds that each merge every pair of mutual nearest neighbours.
 
     A merged cluster is never nearer to a third than both of its parts were. So the tree is that of merging
     one pair at a time, and a cluster keeps its neighbour until one of the two merges.
     """
     centres, count = points.astype(np.float32), len(points)
-    terms, sizes = (-squared_lengths(centres) / 2).astype(np.float32), np.ones(count, np.float32)
+    terms, sizes = (-squared_lengths(centres) / 2).astype(np.float32), np.full(count, weights, np.float32)
     alive = stale = np.arange(count)
     nearest, rounds = np.zeros(count, np.intp), []
     while len(alive) > 1:

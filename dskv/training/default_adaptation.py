@@ -5,7 +5,6 @@ The transform chain stays as it is. The result is a generative PLDA with a score
 
 import logging
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,17 +12,16 @@ import numpy as np
 from dskv.data.arrays import row_runs
 from dskv.data.embeddings import Embeddings
 from dskv.data.ids import row_numbers
-from dskv.engine.tiles import Tile, run_pass
-from dskv.kernels.losses import BINS, add_to_histograms
+from dskv.kernels.losses import BINS
 from dskv.scoring.plda import Plda
-from dskv.scoring.preparing import Entries, build_matrix, transformed
+from dskv.scoring.preparing import Entries, transformed
 from dskv.scoring.system import System
 from dskv.training.covariances import Covariances, excess
 from dskv.training.discriminative import folds
-from dskv.training.optimisers import newton
-from dskv.training.pairs import Loss, added
+from dskv.training.pair_checks import Accepted, Histograms, binned, calibration, costs
+from dskv.training.pairs import added
 from dskv.training.plda import diagonalise
-from dskv.training.pseudo_speakers import two_cuts
+from dskv.training.pseudo_speakers import guess_speakers, thinned
 from dskv.training.statistics import NULL_BESIDE_MEAN, NULL_VARIANCE, Statistics, gather_statistics
 
 # For each dimension, the old B counts as this many speakers and the old W as this many vectors.
@@ -33,9 +31,11 @@ RIDGE, FIRST_SMOOTHING, FOLDS = 0.05, 0.3, 4
 SPARSE_KURTOSIS = 10.0
 # Clusters of two or more, and the share of the vectors that are in them.
 FEWEST_CLUSTERS, LEAST_CLUSTERED = 20, 0.8
+# What is left of a set that was nearly all crowds is fragments, which would pass for speakers.
+MOST_THINNINGS, LEAST_KEPT = 4, 1 / 3
 LEAST_DCF_GAIN, LEAST_CLLR_GAIN = 0.1, 0.05
 # At the threshold of sre08, this share of false alarms costs twice as much as missing every target.
-SURE_THRESHOLD, SURE_DROP = math.log(9.9), 0.2
+SURE_THRESHOLD, SURE_DROP, LEAST_COMMON_SHARE = math.log(9.9), 0.2, 0.08
 FEWEST_DIMS, FEWEST_VECTORS, LEAST_SPREAD, BLIND_BETWEEN_SHARE = 16, 200, 0.5, 0.25
 logger = logging.getLogger("dskv")
 
@@ -47,20 +47,42 @@ def adapt_by_clustering(system: System, embeddings: Embeddings, threshold: float
     vectors = _distinct(transformed(Entries.of(system, embeddings)).vectors)
     if len(vectors) < 2 * FEWEST_CLUSTERS:
         return None, f"too few distinct vectors ({len(vectors)}; it needs {2 * FEWEST_CLUSTERS})"
-    pool = Embeddings(row_numbers(len(vectors)), vectors, origin=embeddings.origin)
-    data = gather_statistics(pool, ())
-    refit = _Refit(Covariances.of(source), _is_sparse(vectors, data))
-    logger.info("clustering %s vectors", f"{len(pool):,}")
-    cuts = two_cuts(refit.widened(data, 0.5), vectors)
-    scorer, reason = _from_clusters(source, refit, pool, cuts, threshold)
-    if scorer is not None:
-        return scorer, reason
+
+    def estimates(rows: np.ndarray) -> tuple[Embeddings, Statistics, _Refit]:
+        pool = Embeddings(row_numbers(len(rows)), rows, origin=embeddings.origin)
+        data = gather_statistics(pool, ())
+        return pool, data, _Refit(Covariances.of(source), _is_sparse(rows, data))
+
+    # A speaker with many vectors pulls the mean, passes for many speakers, and makes a sound model seem to
+    # accept non-targets. So everything is estimated again without most of those vectors.
+    kept = vectors
+    for _ in range(MOST_THINNINGS + 1):
+        pool, data, refit = estimates(kept)
+        logger.info("clustering %s vectors", f"{len(pool):,}")
+        cuts, groups = guess_speakers(refit.widened(data, 0.5), kept)
+        if (stays := thinned(groups, len(vectors))).all():
+            scorer, reason = _from_clusters(source, refit, pool, cuts, threshold)
+            if scorer is None:
+                scorer, reason = _without_clusters(source, pool, data, refit, reason)
+            aside = len(vectors) - len(kept)
+            return scorer, reason + f", with {aside:,} vectors of crowded clusters set aside" * (aside > 0)
+        if len(kept := kept[stays]) < max(2 * FEWEST_CLUSTERS, LEAST_KEPT * len(vectors)):
+            break
+    # Either there are few speakers, or the vectors are too weak to cluster.
+    return _without_clusters(source, *estimates(vectors), "a few clusters hold most of the vectors")
+
+
+def _without_clusters(
+    source: Plda, pool: Embeddings, data: Statistics, refit: "_Refit", reason: str
+) -> tuple[Plda | None, str]:
     # Most pairs of many speakers are non-targets, so a model that accepts many of them is far off.
     can_tell = pool.dim >= FEWEST_DIMS and len(pool) >= max(FEWEST_VECTORS, 2 * pool.dim)
     if can_tell and refit.speaker_spread(data) > LEAST_SPREAD:
-        before, widened = _accepted_share(source, pool), refit.widened(data, BLIND_BETWEEN_SHARE)
-        if before > SURE_DROP and before - (after := _accepted_share(widened, pool)) > SURE_DROP:
-            change = f"cut the pairs accepted from {before:.1%} to {after:.1%}"
+        widened = refit.widened(data, BLIND_BETWEEN_SHARE)
+        before, after = (Accepted(len(pool), SURE_THRESHOLD).of(scorer, pool) for scorer in (source, widened))
+        # A shift raises every vector's share, and a speaker with many vectors only their own.
+        if (before - after).mean() > SURE_DROP and np.quantile(before, 0.25) > LEAST_COMMON_SHARE:
+            change = f"cut the pairs accepted from {before.mean():.1%} to {after.mean():.1%}"
             return widened, f"with no clusters to trust, moving and widening the model {change}"
     return None, reason
 
@@ -87,14 +109,14 @@ def _from_clusters(
         held = pool.take(rows)
         labels, weights = np.column_stack([coarse[rows], fine[rows]]), 1 / sizes[coarse[rows]]
         scorers = source, refit.fitted(parts[:fold] + parts[fold + 1 :])
-        tables += [_Histograms(labels, weights).of(scorer, held) for scorer in scorers]
+        tables += [Histograms(labels, weights).of(scorer, held) for scorer in scorers]
 
     old, new = tables
-    scale, offset = _calibration(_binned(new[1] + new[2]), _binned(new[0]), threshold)
+    scale, offset = calibration(binned(new[1] + new[2]), binned(new[0]), threshold)
     # Wrong merges make the old model seem to miss targets, so the gain must hold on the surest targets too.
     dcf_gain, cllr_gain = np.min(
         [
-            _costs(old, kinds, 1.0, 0.0, threshold) - _costs(new, kinds, scale, offset, threshold)
+            costs(old, kinds, 1.0, 0.0, threshold) - costs(new, kinds, scale, offset, threshold)
             for kinds in (slice(1, 3), slice(2, 3))
         ],
         axis=0,
@@ -103,12 +125,6 @@ def _from_clusters(
     if not (scale > 0 and dcf_gain > LEAST_DCF_GAIN and cllr_gain > LEAST_CLLR_GAIN):
         return None, f"too little to gain ({gain}; it needs {LEAST_DCF_GAIN} and {LEAST_CLLR_GAIN})"
     return replace(refit.fitted(parts), scale=scale, offset=offset), gain
-
-
-def _accepted_share(scorer: Plda, pool: Embeddings) -> float:
-    labels = np.arange(len(pool)).repeat(2).reshape(-1, 2)
-    scores, shares = _binned(_Histograms(labels, np.ones(len(pool))).of(scorer, pool)[0])
-    return float(shares @ (scores >= SURE_THRESHOLD))
 
 
 def _distinct(vectors: np.ndarray) -> np.ndarray:
@@ -186,61 +202,3 @@ class _Refit:
         transform, psi, _ = diagonalise(within, between)
         psi = np.maximum((1 - share) * psi + share * psi.mean(), np.finfo(np.float32).eps)
         return Plda(mean, transform, psi, "kaldi")
-
-
-@dataclass(frozen=True)
-class _Histograms:
-    """Of pairs in different clusters, in one coarse cluster only, and in one fine cluster.
-
-    A target weighs one over its cluster's size, so that no large cluster dominates.
-    """
-
-    labels: np.ndarray
-    weights: np.ndarray
-    merge = staticmethod(added)
-
-    def of(self, scorer: Plda, vectors: Embeddings) -> np.ndarray:
-        matrix = build_matrix(System(scorer=scorer), vectors, vectors, None)
-        return run_pass(matrix, self, "score pairs", triangle=True)
-
-    def map(self, tiles: Iterator[Tile]) -> np.ndarray:
-        table = np.zeros((3, BINS, 2))
-        for tile in tiles:
-            labels = self.labels[tile.rows], self.labels[tile.columns]
-            add_to_histograms(tile.dense(), *labels, self.weights[tile.rows], table)
-        return table
-
-
-def _binned(histogram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The mean score of each bin in use, and its share of the weight."""
-    weights, sums = histogram[histogram[:, 0] > 0].T
-    return sums / weights, weights / weights.sum()
-
-
-def _calibration(targets: tuple, others: tuple, threshold: float) -> tuple[float, float]:
-    """The scale and offset of prior-weighted logistic regression, but never a scale over 1."""
-    loss = Loss.weighted(threshold, 1, 1)
-    scores, signs = np.r_[targets[0], others[0]], np.repeat([1, -1], [len(targets[0]), len(others[0])])
-    weights = np.r_[loss.target_weight * targets[1], loss.nontarget_weight * others[1]]
-
-    def fit(features: np.ndarray, base: np.ndarray) -> np.ndarray:
-        def objective(parameters: np.ndarray) -> tuple:
-            margins = signs * (base + parameters @ features - threshold)
-            errors = np.exp(-np.logaddexp(0, margins))
-            hessian = features * (weights * errors * (1 - errors)) @ features.T
-            return weights @ np.logaddexp(0, -margins), features @ (-weights * signs * errors), hessian
-
-        return newton(objective, np.zeros(len(features)), 50)[0]
-
-    ones = np.ones_like(scores)
-    scale, offset = fit(np.array([scores, ones]), 0 * ones)
-    return (float(scale), float(offset)) if scale <= 1 else (1.0, float(fit(ones[None], scores)[0]))
-
-
-def _costs(table: np.ndarray, kinds: slice, scale: float, offset: float, threshold: float) -> np.ndarray:
-    """actDCF and Cllr, with those kinds of pair as the targets."""
-    (targets, shares), (others, other_shares) = _binned(table[kinds].sum(axis=0)), _binned(table[0])
-    targets, others, odds = scale * targets + offset, scale * others + offset, math.exp(threshold)
-    dcf = (shares @ (targets < threshold) + odds * other_shares @ (others >= threshold)) / min(odds, 1)
-    cllr = (shares @ np.logaddexp(0, -targets) + other_shares @ np.logaddexp(0, others)) / math.log(4)
-    return np.array([dcf, cllr])

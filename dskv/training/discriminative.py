@@ -63,6 +63,10 @@ def train_discriminative(
     return space.scorer(form, HingePlda if hinge else DiscriminativePlda, None), record
 
 
+def has_few_speakers(speakers: np.ndarray) -> bool:
+    return np.count_nonzero(np.bincount(speakers) > 1) < FEWEST_SPEAKERS
+
+
 def full_pull(pull: float, count: int) -> np.ndarray:
     """The constant is free."""
     return np.r_[np.full(count - 1, pull), 0.0]
@@ -117,13 +121,12 @@ def _choose(
     steps: int,
 ) -> tuple[float, int, list[float]]:
     """The pull and the number of steps that do best on held-out speakers, and their losses step by step."""
-    counts = np.bincount(speakers)
-    if np.count_nonzero(counts > 1) < FEWEST_SPEAKERS:
+    if has_few_speakers(speakers):
         raise InputError(
             f"{embeddings.origin} has under {FEWEST_SPEAKERS} speakers with several vectors, too few to hold "
             "some out: use --params four, or set both --pull and --iterations"
         )
-    is_held = folds(counts, HELD_OUT_EVERY)[speakers] == HELD_OUT_EVERY // 2
+    is_held = folds(np.bincount(speakers), HELD_OUT_EVERY)[speakers] == HELD_OUT_EVERY // 2
     fitted, held = (
         _Task(space, embeddings.take(rows), speakers[rows], threshold, hinge)
         for rows in (np.flatnonzero(~is_held), np.flatnonzero(is_held))

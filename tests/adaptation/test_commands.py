@@ -16,6 +16,12 @@ def test_training_shows_its_steps_and_keeps_them(files, cli):
     assert after["cllr"] < before["cllr"]
 
 
+def test_training_warns_of_few_speakers(files, cli):
+    for last, warns in (("s1-09", True), ("s1-10", False)):
+        notes = cli(*TRAIN.split(), "-q", "--overwrite", "--where", f"speaker < '{last}'").err
+        assert ("under 10 speakers" in notes) == warns
+
+
 def test_an_unchanged_model_says_why(files, cli):
     assert "unchanged: too few distinct" in cli(*ADAPT.split(), "-q", "--where", "speaker = s1-00").err
     assert cli.json("info", "out.zarr")["adapted"] is False
@@ -42,6 +48,7 @@ def test_the_table_has_the_papers_rows(files, cli, domain):
         (f"{ADAPT} --method dt --pull 1", "--pull goes with --params full"),
         (f"{ADAPT} --method coral --where 'speaker = s1-00'", "CORAL needs more"),
         (f"{ADAPT} --method mean-shift --quantile 0.1 --speakers 9", "not both"),
+        (f"{ADAPT} --method mean-shift --speakers 481", "only 480 vectors"),
         (f"{TRAIN} --where 'speaker = s1-00'", "has one speaker"),
         (f"{TRAIN} --params full --where \"speaker < 's1-05'\"", "too few to hold some out"),
         (f"{TRAIN} --loss square", "unknown loss"),
@@ -66,6 +73,8 @@ def test_models_are_refused_where_they_do_not_fit(plda, domain, tmp_path):
         (lambda: dskv.adapt(trained, data), "generative PLDA"),
         (lambda: dskv.adapt(adapted, data, "coral"), "scale and offset"),
         (lambda: dskv.interpolate(plda, dskv.train(data, "center,whiten,length-norm", "plda")), "different"),
+        (lambda: dskv.train_dt(plda, data, iterations=2.5), "whole number"),
+        (lambda: dskv.adapt(plda, data, "kaldi", within_share="half"), "must be a number"),
         (lambda: dskv.train_dt(dskv.Backend(), data), "--scorer plda"),
         (lambda: dskv.train_dt(plda, data["vector"].values), "no speaker labels"),
         (lambda: dskv.train_dt(plda, domain(20, 1)), "one vector for every speaker"),

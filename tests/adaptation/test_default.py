@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import dskv
+from dskv.training import default_adaptation
 
 
 @pytest.mark.parametrize("count", [1, 4])
@@ -20,6 +21,37 @@ def test_it_does_no_harm(plda, domain, costs, speakers, each, shift):
     for count in (1, 4):
         assert np.subtract(costs(adapted, shift, count), costs(plda, shift, count)).max() <= 0.02
     assert adapted.history["adapted"] == (adapted.system.scorer is not plda.system.scorer)
+
+
+def with_a_crowd(draw, count, seed, shift):
+    """Sixty ordinary speakers, and one with `count` vectors."""
+    return np.vstack([draw(*size, shift)["vector"].values for size in ((60, 6, 1), (1, count, seed))])
+
+
+@pytest.mark.parametrize(("count", "seed"), [(400, 2), (400, 3), (1500, 2)])
+def test_a_speaker_with_most_of_the_vectors_is_no_shift(domain, count, seed):
+    start = dskv.train(domain(300, 6, seed=0, shift=0), scorer="plda")
+    assert not dskv.adapt(start, with_a_crowd(domain, count, seed, 0)).history["adapted"]
+
+
+def test_a_speaker_with_half_of_the_vectors_takes_none_of_the_gain(plda, domain, costs):
+    crowded, plain = dskv.adapt(plda, with_a_crowd(domain, 400, 4, 1.5)), dskv.adapt(plda, domain(60, 6))
+    assert "set aside" in crowded.history["adaptation"] and plain.history["adapted"]
+    np.testing.assert_allclose(costs(crowded), costs(plain), atol=0.03)
+
+
+def test_a_speaker_with_half_of_the_vectors_is_no_gross_shift(monkeypatch):
+    """Here the vectors are too weak to cluster, and the model accepts a quarter of all pairs."""
+    monkeypatch.setattr(default_adaptation, "thinned", lambda groups, _: np.zeros(len(groups), bool))
+    monkeypatch.setattr(default_adaptation, "LEAST_SPREAD", 0)
+
+    def draw(speakers, each, seed, shift=0):
+        return dskv.simulate(speakers, each, 60, seed=seed, separation=8, shift=shift)
+
+    start, vectors = dskv.train(draw(300, 6, 0), scorer="plda"), with_a_crowd(draw, 500, 2, 0)
+    assert not dskv.adapt(start, vectors).history["adapted"]
+    monkeypatch.setattr(default_adaptation, "LEAST_COMMON_SHARE", -1)
+    assert dskv.adapt(start, vectors).history["adapted"]
 
 
 def test_a_gross_shift_needs_no_clusters(plda, domain, costs):
