@@ -78,14 +78,12 @@ def places(wanted: Any, index: Any) -> np.ndarray | None:
     return order if (order >= 0).all() else None
 
 
-def in_one_order(
-    columns: dict[str, Any], rows: Any = None, ids: Any = None, other: str = "the vectors"
-) -> dict[str, Any]:
+def in_one_order(columns: dict[str, Any], rows: Any = None, ids: Any = None) -> dict[str, Any]:
     """Columns in the order of the index `rows`, or else of the first that has an index.
 
     A column that is indexed by `ids` is looked up by them.
     """
-    result = {}
+    result, other = {}, "the vectors"
     for name, column in columns.items():
         index = axes[0] if len(axes := axes_of(column)) == 1 else None
         if index is not None and not (rows is not None and index.equals(rows)):
@@ -100,6 +98,25 @@ def in_one_order(
                 column = aligned(column, [rows], name, other)
         result[name] = column
     return result
+
+
+def trial_axis(models: Any, segments: Any) -> Any:
+    """The index of the trials, or None if their two sides have none in common.
+
+    The sides are never reordered: one column of ids taken in two orders would become pairs of equals.
+    """
+    sides = [(side, axes[0]) for side in (models, segments) if len(axes := axes_of(side)) == 1]
+    indexes = [
+        index for side, index in sides if index is not None and not index.equals(index_of(side.values))
+    ]
+    if not indexes or indexes[0].equals(indexes[-1]):
+        return next(iter(indexes), None)
+    if len(indexes[0]) == len(indexes[1]) and places(*indexes) is not None:
+        raise InputError(
+            "models and segments have one index in two orders: sort both by it, or pass .to_numpy() to pair "
+            "them by position"
+        )
+    return None
 
 
 def as_labels(values: Any) -> np.ndarray:

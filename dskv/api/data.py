@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from dskv.api.aligning import axes_of, in_one_order, is_default
+from dskv.api.aligning import aligned, axes_of, in_one_order, is_default, trial_axis
 from dskv.api.datasets import embeddings_dataset, to_dataset, trials_dataset
 from dskv.api.inputs import Labels, Paths, as_embeddings, as_enrolment, as_trials, trial_list
 from dskv.data.arrays import as_array
@@ -83,8 +83,8 @@ def read_trials(
 
 def trials(models: Any, segments: Any, is_target: Any = None) -> "xarray.Dataset":
     """The same Dataset from one model id and one segment id for each trial."""
-    columns = in_one_order({"models": models, "segments": segments, "is_target": is_target})
-    return trials_dataset(trial_list(**columns))
+    is_target = aligned(is_target, [trial_axis(models, segments)], "is_target", "the trials")
+    return trials_dataset(trial_list(models, segments, is_target))
 
 
 def read_enroll_map(path: PathLike) -> "xarray.Dataset":

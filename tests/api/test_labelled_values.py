@@ -80,8 +80,11 @@ def test_scores_and_labels_are_matched_by_index(key, eer):
     assert dskv.evaluate(scores.sortby("segment"), scores.is_target).eer == eer
     with pytest.raises(dskv.InputError, match="do not line up"):
         dskv.evaluate(table.s[1:], table.y[:-1])
-    models = key.model.to_pandas()
-    assert dskv.trials(models, key.segment.to_pandas().sort_values(), table.y).equals(key)
+    models, segments = key.model.to_pandas(), key.segment.to_pandas()
+    assert dskv.trials(models, segments, table.y.sort_values()).equals(key)
+    with pytest.raises(dskv.InputError, match="two orders"):
+        dskv.trials(models, segments.sort_values())
+    assert list(dskv.trials(DATA.segment, DATA.segment[ORDER]).segment.values) == list(IDS[ORDER])
 
 
 def test_embeddings_keep_their_ids_and_match_their_columns():
