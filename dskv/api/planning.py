@@ -68,7 +68,9 @@ def sized(scores: "Scores", output: PathLike | None) -> Plan:
     share = 0.5 if isinstance(trials, TrialGrid) and trials.triangle else 1.0
     rectangles = tiles.task_rectangles(shape)
     threads = thread_count() if client is None else max(client.nthreads().values(), default=1)
-    memory, spilled = PROCESS_BYTES + threads * THREAD_BYTES + TRIAL_BYTES * len(trials) * (not is_grid), 0
+    memory, spilled = PROCESS_BYTES + threads * THREAD_BYTES, 0
+    if client is None and not is_grid:  # A list stays in the command's process.
+        memory += TRIAL_BYTES * len(trials)
     if output is None:
         memory += _targets(trials) * (TARGET_BYTES + threads * TARGET_BYTES_A_THREAD * is_grid)
     if isinstance(source, Comparison):

@@ -34,7 +34,7 @@ def located(path: PathLike) -> Any:
 
 
 @contextmanager
-def reaching(path: PathLike) -> Iterator[None]:
+def reaching(path: PathLike, remedy: str = "") -> Iterator[None]:
     """Each file system has errors of its own. For a URL, report any of them as one message."""
     try:
         yield
@@ -44,7 +44,7 @@ def reaching(path: PathLike) -> Iterator[None]:
         if not is_url(path):
             raise
         cause = "it does not exist" if isinstance(error, FileNotFoundError) else str(error).partition("\n")[0]
-        remedy = "; the s3 extra installs s3fs" if isinstance(error, ImportError) else ""
+        remedy = "; the s3 extra installs s3fs" if isinstance(error, ImportError) else remedy
         raise InputError(f"{path}: cannot reach it ({cause}){remedy}") from None
 
 

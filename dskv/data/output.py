@@ -21,6 +21,9 @@ SECONDS_TO_LOCK = 60
 
 def check_output(path: PathLike, overwrite: bool) -> None:
     """Refuse a destination that cannot or must not be written. Call it before long work."""
+    # URLs are written as on an object store, with no rename, so a kill would leave half a file.
+    if str(path).startswith(("file://", "local://")):
+        raise InputError(f"{path}: to write on this machine, give a plain path, not a URL")
     target = located(path)
     with reaching(path):
         if not (target.parents[-1] if is_url(path) else target.parent).is_dir():
@@ -37,9 +40,21 @@ def check_space(path: PathLike, size: float, remedy: str) -> None:
     """Refuse an output of about `size` bytes that its disk cannot hold."""
     free = size if is_url(path) else shutil.disk_usage(Path(path).resolve().parent).free
     if size > free:
+        free += _abandoned_bytes(Path(path).resolve())
+    if size > free:
         raise InputError(
             f"{path} would take {size / 1e9:,.1f} GB, but its disk has {free / 1e9:,.1f} GB free: {remedy}"
         )
+
+
+def _abandoned_bytes(target: Path) -> int:
+    """What killed jobs wrote towards `target`. The next job either resumes it or removes it."""
+    total = 0
+    for staging in _stagings(target):
+        with ExitStack() as held, suppress(OSError):
+            if _locked(staging / LOCK_FILE, held):
+                total += sum(file.stat().st_size for file in staging.rglob("*"))
+    return total
 
 
 @contextmanager
@@ -83,7 +98,7 @@ def _staged_beside(path: PathLike, overwrite: bool, job: str | None, keep: bool)
             staging = _claim(target, job, locks)
         except OSError as error:
             raise InputError(f"{path}: cannot write in {target.parent}: {error.strerror}") from None
-        written, replaced, interrupted = staging / target.name, staging / f"{target.name}.replaced", False
+        written, interrupted = staging / target.name, False
         try:
             yield written
             # Another job may have taken the name meanwhile.
@@ -91,17 +106,22 @@ def _staged_beside(path: PathLike, overwrite: bool, job: str | None, keep: bool)
             if not (staging / LOCK_FILE).exists():
                 raise InputError(f"{path}: its unfinished files were deleted while it was being written")
             if target.exists() and (target.is_dir() or written.is_dir()):
-                target.rename(replaced)
+                target.rename(staging / f"{target.name}.replaced")
             if overwrite or written.is_dir() or not _link(written, target):
                 written.replace(target)
         except KeyboardInterrupt:
             interrupted = True
             raise
         finally:
-            if replaced.exists() and not target.exists():
-                replaced.rename(target)
+            _settle_replaced(staging, target)
             if not (interrupted and keep):
                 remove_tree(staging)
+
+
+def _settle_replaced(staging: Path, target: Path) -> None:
+    """Put the old output back if no new one took its name. Else rename it, as deleting may stop halfway."""
+    if (old := staging / f"{target.name}.replaced").exists():
+        old.rename(staging / secrets.token_hex(16) if target.exists() else target)
 
 
 def _link(written: Path, target: Path) -> bool:
@@ -115,19 +135,23 @@ def _link(written: Path, target: Path) -> bool:
     return True
 
 
+def _stagings(target: Path) -> Iterator[Path]:
+    return target.parent.glob(f".{glob.escape(target.name)}.{'?' * 32}.partial")
+
+
 def _claim(target: Path, job: str | None, locks: ExitStack) -> Path:
     """A staging folder locked by this process. Those of dead jobs are removed, unless one is `job`'s."""
     wanted = target.with_name(f".{target.name}.{job or secrets.token_hex(16)}.partial")
-    for staging in target.parent.glob(f".{glob.escape(target.name)}.{'?' * 32}.partial"):
+    for staging in _stagings(target):
         with ExitStack() as held, suppress(OSError):
             if not (staging / LOCK_FILE).exists():
                 if time.time() - staging.stat().st_mtime > SECONDS_TO_LOCK:
                     remove_tree(staging)
-            elif _locked(staging / LOCK_FILE, held) and staging != wanted:
+            elif _locked(staging / LOCK_FILE, held):
                 # A job killed between its two renames holds the only copy of the old output.
-                if (old := staging / f"{target.name}.replaced").exists() and not target.exists():
-                    old.rename(target)
-                remove_tree(staging)
+                _settle_replaced(staging, target)
+                if staging != wanted:
+                    remove_tree(staging)
     if job is not None and wanted.exists():
         if (wanted / LOCK_FILE).exists() and _locked(wanted / LOCK_FILE, locks):
             return wanted
@@ -159,29 +183,38 @@ def _staged_at_url(path: PathLike, overwrite: bool, job: str | None, keep: bool)
         target.with_name(f"{target.name}.{end}")
         for end in (f"{job or secrets.token_hex(16)}.partial", "lock")
     )
-    with reaching(path):
-        (staging / LOCK_FILE).write_bytes(b"")
+    # Runs of one job share its prefix. Each leaves a mark, which goes if anyone removes the prefix.
+    mark = staging / f"{LOCK_FILE}.{secrets.token_hex(16)}"
+    busy = InputError(f"{path}: another job is putting it in place; if none is, delete {lock}")
+    is_kept = False
     try:
+        with reaching(path):
+            mark.write_bytes(b"")
+            if lock.exists():
+                is_kept = job is not None
+                raise busy
         yield staging
-    except BaseException as error:
-        if not (keep and isinstance(error, KeyboardInterrupt)):
-            remove_tree(staging)
-        raise
-    with reaching(path):
-        try:
-            lock.fs.pipe_file(lock.path, b"", mode="create")
-        except FileExistsError:
-            raise InputError(
-                f"{path}: another job is putting it in place; if none is, delete {lock}"
-            ) from None
-        try:
+        with reaching(path), ExitStack() as held:
+            try:
+                lock.fs.pipe_file(lock.path, b"", mode="create")
+            except FileExistsError:
+                is_kept = job is not None
+                raise busy from None
+            held.callback(lock.unlink)
             check_output(path, overwrite)
-            if not (staging / LOCK_FILE).exists():
+            if not mark.exists():
                 raise InputError(f"{path}: another run of the same job finished first")
-            _copy_store(staging, target)
-        finally:
+            is_kept = True  # From here on it may be the only whole store.
+            with reaching(path, f"; the finished store is kept at {staging}"):
+                _copy_store(staging, target)
             remove_tree(staging)
-            lock.unlink()
+    except BaseException as error:
+        with suppress(Exception):  # The server itself may be what failed.
+            mark.unlink(missing_ok=True)
+            is_kept = is_kept or (keep and isinstance(error, KeyboardInterrupt))
+            if not (is_kept or any(staging.glob(f"{LOCK_FILE}.*"))):
+                remove_tree(staging)
+        raise
 
 
 def _copy_store(source: Any, target: Any) -> None:
@@ -190,6 +223,7 @@ def _copy_store(source: Any, target: Any) -> None:
     (target / GROUP_FILE).write_text('{"zarr_format": 3, "node_type": "group"}')
     if stale := set(files.find(target.path)) - {(target / GROUP_FILE).path}:
         files.rm(list(stale))
-    parts = sorted(set(files.find(source.path)) - {(source / name).path for name in (GROUP_FILE, LOCK_FILE)})
+    skipped = (source / GROUP_FILE).path, f"{(source / LOCK_FILE).path}."
+    parts = [part for part in files.find(source.path) if not part.startswith(skipped)]
     files.copy(parts, [target.path + part.removeprefix(source.path) for part in parts], on_error="raise")
     (target / GROUP_FILE).write_bytes((source / GROUP_FILE).read_bytes())

@@ -23,7 +23,8 @@ def fingerprint(value: Any) -> str:
     class Hasher(pickle.Pickler):
         def persistent_id(self, part: Any) -> Any:
             if isinstance(part, StoredArray):
-                return repr((part, listing(f"{part.location}/{part.name}")))
+                # Sizes never differ and times may be coarse; only the listing sees an edit in place.
+                return repr((part, part.version, listing(f"{part.location}/{part.name}")))
             if isinstance(part, pl.Series):
                 return hashlib.sha256(part.to_frame().write_csv().encode()).hexdigest()
             is_matrix = hasattr(part, "__getitem__") and isinstance(getattr(part, "shape", None), tuple)

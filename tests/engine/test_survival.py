@@ -2,18 +2,23 @@ import errno
 import logging
 import os
 import resource
+import shutil
 import signal
 import subprocess
 import sys
 import threading
 import time
+import uuid
+from pathlib import Path
+from types import SimpleNamespace
 
 import dask
 import numpy as np
 import pytest
 
 import dskv
-from dskv.data.output import atomic_output
+from dskv.data.locations import located
+from dskv.data.output import atomic_output, atomic_store
 from dskv.engine import graph, reducing, tiles
 from dskv.engine.graph import Call
 
@@ -72,6 +77,128 @@ def test_an_interrupted_job_resumes_unless_its_input_changed(job, changed, tiles
     assert count == total if changed else count < total // 2
     assert np.array_equal(result, expected, equal_nan=True)
     assert not list(tmp_path.glob(".*"))
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("evaluate v.zarr", "evaluate relabelled.zarr"),
+        ("evaluate v.zarr --metadata m.tsv --by a", "evaluate v.zarr --metadata m.tsv --by b"),
+        ("evaluate v.zarr --ci --draws 100", "evaluate v.zarr --ci --draws 100 --seed 5 --p-target 0.3"),
+        ("search v.zarr -k 2", "search v.zarr -k 3"),
+    ],
+)
+def test_changed_labels_or_options_take_no_stale_work(first, second, cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("dskv.engine.resuming.Checkpoint.finish", lambda _: None)  # As if killed.
+    data = dskv.simulate(240, 5, 4)
+    dskv.save_embeddings(data, "v.zarr")
+    dskv.save_embeddings(data.assign(speaker=("segment", np.roll(data.speaker, 1))), "relabelled.zarr")
+    rows = (f"{name}\t{n // 5 % 2}\t{n // 10 % 2}\n" for n, name in enumerate(data.segment.values))
+    Path("m.tsv").write_text("segment\ta\tb\n" + "".join(rows))
+    with dask.config.set(OFTEN):
+        earlier = cli.json(*first.split(), "--work-dir", "work")
+        assert list(tmp_path.glob("work/resume-*"))
+        assert cli.json(*second.split(), "--work-dir", "work") == cli.json(*second.split()) != earlier
+        assert cli.json(*first.split(), "--work-dir", "work") == earlier
+
+
+def test_a_rewritten_store_is_noticed_where_file_times_are_coarse(tmp_path):
+    from dskv.data.store import open_store
+    from dskv.engine.records import fingerprint
+
+    prints = set()
+    for values in (np.eye(3), 2 * np.eye(3)):
+        dskv.save_embeddings(values, tmp_path / "v.zarr", overwrite=True)
+        for file in tmp_path.rglob("*"):
+            os.utime(file, (0, 0))
+        prints.add(fingerprint(open_store(tmp_path / "v.zarr").array("vector")))
+    assert len(prints) == 2
+
+
+def test_what_a_killed_job_wrote_counts_as_room_for_it(tiles_made, tmp_path, monkeypatch):
+    scores = dskv.Backend().score(DATA)
+    with dskv.cluster(work_dir=tmp_path / "work", threads=1):
+        tiles_made.stop_at = 60
+        with pytest.raises(KeyboardInterrupt):
+            scores.save(tmp_path / "s.zarr")
+        monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=len(scores) * 2))
+        with pytest.raises(dskv.InputError, match="GB free"):
+            scores.save(tmp_path / "other.zarr")
+        scores.save(tmp_path / "s.zarr")
+    assert len(dskv.read_scores(tmp_path / "s.zarr")) == len(scores)
+
+
+def test_a_job_killed_while_deleting_the_old_output_can_run_again(tmp_path, monkeypatch):
+    scores, path = dskv.Backend().score(np.eye(3)), tmp_path / "s.zarr"
+    scores.save(path)
+    with monkeypatch.context() as killed:
+        killed.setattr("dskv.data.output.remove_tree", lambda _: None)
+        scores.save(path, overwrite=True)
+    scores.save(path, overwrite=True)
+    assert list(tmp_path.iterdir()) == [path] and len(dskv.read_scores(path)) == 3
+
+
+def test_a_local_file_is_not_named_by_a_url(cli, tmp_path):
+    np.save(tmp_path / "v.npy", np.eye(3))
+    assert "plain path" in cli.error("score", tmp_path / "v.npy", "-o", f"file://{tmp_path}/s.txt")
+
+
+@pytest.fixture
+def url():
+    folder = f"memory://{uuid.uuid4().hex}"
+    located(folder).mkdir(exist_ok=True)
+    return folder
+
+
+def test_a_job_at_a_url_resumes(url, tiles_made):
+    scores = dskv.Backend().score(DATA.isel(segment=slice(1000)))
+    with dask.config.set(OFTEN), dskv.cluster(work_dir=f"{url}/work", threads=1):
+        tiles_made.stop_at = 8
+        with pytest.raises(KeyboardInterrupt):
+            scores.save(f"{url}/s.zarr")
+        scores.save(f"{url}/s.zarr")
+        assert tiles_made.count == 10 + 1
+        assert dskv.read_scores(f"{url}/s.zarr").evaluate() == scores.evaluate()
+    assert not list(located(url).glob("s.zarr.*"))
+
+
+def test_a_failed_copy_to_a_url_keeps_the_finished_store(url, tiles_made, monkeypatch):
+    def fail(*_, **__):
+        raise ConnectionError("reset")
+
+    scores = dskv.Backend().score(np.eye(3))
+    with monkeypatch.context() as outage, pytest.raises(dskv.InputError, match="kept at") as caught:
+        outage.setattr(type(located(url).fs), "copy", fail)
+        scores.save(f"{url}/s.zarr")
+    assert len(dskv.read_scores(str(caught.value).rpartition(" ")[2])) == 3
+    made = tiles_made.count
+    located(f"{url}/s.zarr.lock").write_bytes(b"")
+    with pytest.raises(dskv.InputError, match="putting it in place"):
+        scores.save(f"{url}/s.zarr", overwrite=True)
+    located(f"{url}/s.zarr.lock").unlink()
+    scores.save(f"{url}/s.zarr", overwrite=True)
+    assert tiles_made.count == made and len(dskv.read_scores(f"{url}/s.zarr")) == 3
+
+
+def test_a_failed_run_at_a_url_leaves_its_twin_alone(url):
+    with atomic_store(f"{url}/s.zarr", False, "job") as staging:
+        for name in ("zarr.json", "chunk"):
+            (located(staging) / name).write_text(name)
+        with pytest.raises(KeyboardInterrupt), atomic_store(f"{url}/s.zarr", False, "job"):
+            raise KeyboardInterrupt
+    found = sorted(path.rpartition("/")[2] for path in located(url).fs.find(located(url).path))
+    assert found == ["chunk", "zarr.json"]
+
+
+def test_a_list_is_not_charged_to_the_workers(on_two_workers, monkeypatch):
+    monkeypatch.setattr("dskv.api.planning.TRIAL_BYTES", 1e15)
+    first, second = DATA.segment.values[:2]
+    scores = dskv.Backend().score(DATA, trials=dskv.trials([first, first], [second, DATA.segment.values[-1]]))
+    with pytest.raises(dskv.InputError, match="GB in each worker"):
+        scores.evaluate()
+    with on_two_workers():
+        assert scores.evaluate().n_target == 1
 
 
 def test_training_resumes_and_notices_a_store_edited_in_place(tmp_path, monkeypatch, caplog):
