@@ -182,11 +182,15 @@ def _bytes_a_trial(trials: Trials, output: PathLike) -> float:
 
 def _memory_limit(needed: float) -> float:
     client = active_client()
-    if client is None:
-        if needed < SURELY_FITS:  # Not worth importing `distributed`, which knows a container's limit.
-            return math.inf
-        from distributed.system import MEMORY_LIMIT
+    if client is None and needed < SURELY_FITS:  # Not worth importing `distributed`.
+        return math.inf
+    from distributed.system import MEMORY_LIMIT  # It knows a container's limit.
 
+    if client is None:
         return MEMORY_LIMIT
-    workers = client.scheduler_info(n_workers=-1)["workers"].values()
-    return min((worker["memory_limit"] or math.inf for worker in workers), default=math.inf)
+    # Workers of `--cluster local` have no limit of their own, but share this machine's.
+    limits = (
+        worker["memory_limit"] or (MEMORY_LIMIT if worker["host"] == "127.0.0.1" else math.inf)
+        for worker in client.scheduler_info(n_workers=-1)["workers"].values()
+    )
+    return min(limits, default=math.inf)

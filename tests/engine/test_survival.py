@@ -201,6 +201,12 @@ def test_a_list_is_not_charged_to_the_workers(on_two_workers, monkeypatch):
         assert scores.evaluate().n_target == 1
 
 
+def test_local_workers_are_held_to_the_machines_memory(monkeypatch):
+    monkeypatch.setattr("dskv.api.planning.TARGET_BYTES", 1e15)
+    with dskv.cluster("local", workers=1), pytest.raises(dskv.InputError, match="GB in each worker"):
+        dskv.Backend().score(DATA).evaluate()
+
+
 def test_training_resumes_and_notices_a_store_edited_in_place(tmp_path, monkeypatch, caplog):
     import zarr
 
