@@ -179,26 +179,15 @@ def _enrolment_from_dataset(dataset: Any) -> Enrolment:
 
 
 def trial_list(models: Any, segments: Any, is_target: Any = None) -> TrialList:
-    (model_ids, rows), (segment_ids, columns) = _numbered(models, "models"), _numbered(segments, "segments")
+    (model_ids, rows), (segment_ids, columns) = (
+        factorize(as_text(ids, what)) for ids, what in ((models, "models"), (segments, "segments"))
+    )
     labels = None if is_target is None else as_labels(is_target)
     if not len(rows) or len(rows) != len(columns) or (labels is not None and labels.shape != rows.shape):
         raise InputError("models, segments and is_target must each have one entry for every trial")
     if labels is not None and labels.dtype != bool and not np.isin(labels, (0, 1)).all():
         raise InputError("labels must be True and False, or 1 and 0")
     return TrialList(model_ids, segment_ids, rows, columns, None if labels is None else labels.astype(bool))
-
-
-def _numbered(ids: Any, what: str) -> tuple[pl.Series, np.ndarray]:
-    if not (type(ids) is np.ndarray and ids.dtype == object and ids.ndim == 1):
-        return factorize(as_text(ids, what))
-    import pandas
-
-    # Only the distinct ids of a long list are converted.
-    codes, distinct = pandas.factorize(ids)
-    for entry in np.flatnonzero(codes < 0)[:1]:
-        raise InputError(f"{what}: entry {entry} is missing; with `where`, pass drop=True")
-    names, places = factorize(as_text(distinct, what))
-    return names, places[codes]
 
 
 def as_counts(value: Any) -> tuple[pl.DataFrame, str]:

@@ -22,8 +22,8 @@ def as_text(values: Any, what: str) -> pl.Series:
         if values.ndim != 1:
             raise InputError(f"{what} must be a flat sequence, not of shape {values.shape}")
         values = values.tolist() if values.dtype.kind in "OT" else values
-    if isinstance(values, list) and any(issubclass(kind, os.PathLike) for kind in set(map(type, values))):
-        values = [os.fspath(value) if isinstance(value, os.PathLike) else value for value in values]
+    if isinstance(values, list) and not set(map(type, values)) <= {str, int}:
+        values = list(map(_plain, values))
     series = pl.Series(values, strict=False)
     if series.dtype.is_nested() or series.dtype == pl.Object:
         raise InputError(f"{what} must be a flat sequence of text, numbers or paths")
@@ -33,6 +33,13 @@ def as_text(values: Any, what: str) -> pl.Series:
     if series.has_nulls():
         raise InputError(f"{what}: entry {series.is_null().arg_max()} is missing")
     return series
+
+
+def _plain(value: Any) -> Any:
+    """A path is its text. Among text, pandas and xarray mark a gap by NaN, which is no id."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return None if isinstance(value, float) and value != value else value
 
 
 def row_numbers(count: int) -> pl.Series:

@@ -57,7 +57,7 @@ def test_conditions_keep_their_names_and_a_raw_store_is_refused(key, tmp_path, c
     cli("import", tmp_path / "key.csv", "--kind", "trials", "-o", tmp_path / "key.zarr")
     with pytest.raises(dskv.InputError, match="read_trials"):
         score(DATA, trials=xr.open_zarr(tmp_path / "key.zarr", consolidated=False))
-    with pytest.raises(dskv.InputError, match="drop=True"):
+    with pytest.raises(dskv.InputError, match="is missing"):
         score(DATA, trials=key.where(key.is_target))
 
 
@@ -121,6 +121,7 @@ def test_options_in_any_natural_form():
         (lambda: dskv.evaluate([1.0, 0.0, 2.0], np.ma.array([1, 0, 0], mask=[0, 0, 1])), "masked"),
         (lambda: dskv.embeddings(np.ma.masked_greater(VECTORS, 1)), "masked"),
         (lambda: dskv.evaluate([1.0, 0.0], pd.Series(["target", "maybe"])), "'maybe'"),
+        (lambda: dskv.embeddings(np.eye(2), speakers=pd.Series(["a", None])), "entry 1 is missing"),
         (lambda: dskv.embeddings([[1, 2], [1]]), "differ in length"),
         (lambda: dskv.embeddings(pd.DataFrame(VECTORS, IDS), IDS[ORDER]), "another order"),
         (lambda: dskv.embeddings(VECTORS, IDS, pd.Series(SPEAKERS, IDS + "x")), "do not line up"),

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import dskv
+from dskv.data.locations import located
 from dskv.data.store import open_store
 from dskv.engine.records import fingerprint
 from dskv.formats import numpy_files
@@ -50,3 +51,14 @@ def test_a_lazy_background(tmp_path, monkeypatch):
 def test_each_opening_has_one_fingerprint(tmp_path):
     dskv.save_embeddings(OLD, tmp_path / "v.zarr")
     assert len({fingerprint(open_store(tmp_path / "v.zarr").array("vector")) for _ in range(2)}) == 1
+
+
+def test_a_store_at_a_url(tmp_path):
+    url = f"memory://{tmp_path.name}/v.zarr"
+    located(url).parent.mkdir()
+    dskv.save_embeddings(OLD, url)
+    opened = dskv.read_embeddings(url)
+    assert np.array_equal(opened.vector, OLD.vector)
+    dskv.save_embeddings(NEW, url, overwrite=True)
+    with refused():
+        opened.vector.load()
