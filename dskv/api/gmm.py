@@ -99,7 +99,7 @@ def score_gmm(
         tests = features if is_one_set else tests.features()
         models, top = Speakers.adapt(features, groups, ubm, relevance), min(top_components, len(ubm.weights))
         streams.append(Stream(ubm, top, models, tests, _cohort(others, ubm, relevance)))
-        speakers = groups.speakers() if is_grouped else _speakers(features.index)
+        speakers = groups.speakers(_speakers(tests.index)) if is_grouped else _speakers(features.index)
         triangle = is_one_set and not is_grouped
         grids.append(TrialGrid(groups.ids, tests.index.ids, triangle, speakers, _speakers(tests.index)))
 

@@ -11,7 +11,7 @@ from dskv.data.output import PathLike, check_space
 from dskv.data.store import names_store
 from dskv.data.trials import TrialGrid, Trials
 from dskv.engine import outputs, tiles
-from dskv.engine.settings import active_client, resident_bytes, thread_count, total_threads, work_folder
+from dskv.engine.settings import active_client, should_spill, thread_count, total_threads, work_folder
 from dskv.errors import InputError
 from dskv.metrics.streams import SpeakerKey
 from dskv.scoring.enrolling import Groups
@@ -77,7 +77,11 @@ def sized(scores: "Scores", output: PathLike | None) -> Plan:
         system, dim = source.system, source.tests.dim
         width = system.scorer.prepared_bytes(dim)
         sides = [width * size for size in shape[source.models is source.tests :]]
-        spilled = sum(size for size in sides if is_grid and size > resident_bytes())
+        spilled = sum(
+            size
+            for size, other in zip(sides, shape[::-1], strict=False)
+            if is_grid and should_spill(size, other)
+        )
         reach = sum(
             tiles.block_spans(size)[part][-1].stop for size, part in zip(shape, rectangles[0], strict=True)
         )

@@ -10,7 +10,7 @@ from dskv.data.output import PathLike, check_output
 from dskv.errors import require_choice
 from dskv.metrics.analysis import Analysis
 from dskv.metrics.conditions import By
-from dskv.metrics.costs import Cost, choose_cost
+from dskv.metrics.costs import Cost, as_numbers, choose_cost
 from dskv.metrics.intervals import DRAWS, Bootstrap
 from dskv.metrics.result import FALSE_ALARM_RATES
 from dskv.reports.comparison import SystemComparison
@@ -83,6 +83,9 @@ def _study(
     baseline = next(iter(named)) if baseline is None else require_choice(baseline, named, "baseline")
     study = Study.of(named, key, utt2spk, metadata)
     bootstrap, remarks = study.resampling(wanted, is_optional=ci is None)
-    analyses = {name: study.analyse(name, chosen, fa_rates, by, bootstrap, with_details) for name in named}
+    analyses = {
+        name: study.analyse(name, chosen, as_numbers(fa_rates, "fa_rates"), by, bootstrap, with_details)
+        for name in named
+    }
     results = {name: analysis.result for name, analysis in analyses.items()}
     return study, SystemComparison(results, baseline, tuple(remarks)), analyses

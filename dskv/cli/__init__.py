@@ -46,6 +46,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(arguments: Namespace, words: list[str]) -> None:
+    from dskv.cli.overlaps import require_inputs_kept
     from dskv.data.output import check_output
     from dskv.data.store import command_line
     from dskv.engine.cluster import cluster
@@ -55,6 +56,7 @@ def _run(arguments: Namespace, words: list[str]) -> None:
     for name in arguments.outputs:
         if (path := getattr(arguments, name)) is not None:
             check_output(path, arguments.overwrite)
+    require_inputs_kept(arguments)
     module, function = arguments.run.split(":")
     command = getattr(importlib.import_module(f"dskv.cli.{module}"), function)
     where, workers, threads, work_dir = map(

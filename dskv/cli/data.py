@@ -8,7 +8,6 @@ from dskv.api.data import save_embeddings
 from dskv.api.inputs import Labels, as_embeddings, as_enrolment, as_trials
 from dskv.api.scores import read_scores
 from dskv.cli.measuring import print_json
-from dskv.cli.overlaps import require_inputs_kept
 from dskv.data.arrays import row_runs
 from dskv.data.embeddings import CheckedVectors, Embeddings
 from dskv.data.store import Store, is_store, names_store, open_store, write_store
@@ -23,7 +22,6 @@ logger = logging.getLogger("dskv")
 def convert(arguments: Namespace) -> None:
     source, output, overwrite = arguments.input, arguments.output, arguments.overwrite
     kind = arguments.kind or (open_store(source).kind if is_store(source) else "embeddings")
-    require_inputs_kept(arguments, *["output"] * names_store(output))
     if kind == "model":
         raise InputError(f"{source} is a model: dskv export-kaldi writes a PLDA model as Kaldi's files")
     if kind in ("features", "work"):

@@ -9,7 +9,6 @@ from dskv.api.inputs import Labels, as_embeddings, as_enrolment, as_trials
 from dskv.api.planning import require_room
 from dskv.api.scores import Scores, require_score_name
 from dskv.cli.measuring import metric_options, print_comparison, print_json, show_result
-from dskv.cli.overlaps import require_inputs_kept
 from dskv.cli.training import chosen_backend
 from dskv.data.embeddings import Embeddings
 from dskv.data.enrolment import Enrolment
@@ -85,7 +84,6 @@ def _rates_text(rates: dict[str, Any]) -> str:
 
 def chosen_scores(arguments: Namespace, labels: Labels | None = None) -> dict[Any, Scores]:
     """The scores that the arguments describe: one set, or one for each size of a sweep."""
-    require_inputs_kept(arguments)
     if arguments.counts == "true" and not (
         arguments.enroll_map or arguments.enroll_speakers or arguments.num_utts
     ):

@@ -7,7 +7,6 @@ from dataclasses import replace
 from dskv.api import backend as api
 from dskv.api.backend import Backend
 from dskv.api.inputs import Labels, as_embeddings
-from dskv.cli.overlaps import require_inputs_kept
 from dskv.errors import InputError
 from dskv.scoring.normalisation import ADAPTIVE, DEFAULT_TOP
 from dskv.scoring.scorers import Euclidean
@@ -20,7 +19,6 @@ logger = logging.getLogger("dskv")
 def train(arguments: Namespace) -> None:
     if arguments.neighbors and len(arguments.neighbors) > 1:
         raise InputError("a model has one --neighbors; dskv evaluate sweeps several")
-    require_inputs_kept(arguments)
     labels = Labels(arguments.utt2spk, arguments.metadata)
     save(chosen_backend(arguments, labels, arguments.where), arguments)
 
@@ -40,7 +38,6 @@ def import_wespeaker(arguments: Namespace) -> None:
 
 
 def export_kaldi(arguments: Namespace) -> None:
-    require_inputs_kept(arguments)
     files = arguments.mean, arguments.transform, arguments.plda
     commands = load_backend(arguments.model).export_kaldi(
         *files, text=arguments.text, overwrite=arguments.overwrite

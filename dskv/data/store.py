@@ -79,7 +79,7 @@ class StoredArray:
     """A reference to one array of a store. It is small enough to travel in a task.
 
     `version` is the checksum of the record that was opened, which reads the same on any machine. A store
-    that is being written has none. It is not in the repr, of which a job's fingerprint is made.
+    that is being written has none.
     """
 
     location: str

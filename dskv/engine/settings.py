@@ -11,6 +11,8 @@ from dskv.errors import InputError
 
 BACKGROUND_BYTES = 1 << 30
 RESIDENT_BYTES_A_THREAD = 64 << 20
+# Against fewer vectors than this, writing and reading a side would take longer than scoring it.
+WORTH_SPILLING_FOR = 8192
 
 
 def setting(name: str, default: Any = None) -> Any:
@@ -52,11 +54,23 @@ def resident_bytes() -> int:
     return setting("resident_bytes_a_thread", RESIDENT_BYTES_A_THREAD) * max(2, total_threads())
 
 
+def should_spill(size: int, other_side: int) -> bool:
+    """Whether a side of so many bytes waits in the work folder, when it meets so many vectors."""
+    if size <= resident_bytes():
+        return False
+    if other_side >= WORTH_SPILLING_FOR or setting("resident_bytes_a_thread") is not None or active_client():
+        return True
+    from distributed.system import MEMORY_LIMIT
+
+    return size > MEMORY_LIMIT / 4
+
+
 def chosen_work_folder() -> Any:
     """The folder or URL that the user named, whose contents outlive this process, or None."""
     name = setting("work_dir")
     if name is None:
         return None
+    name = str(name).removeprefix("file://")
     if is_url(name):
         return located(name)
     try:

@@ -14,7 +14,7 @@ from dskv.data.ids import positions
 from dskv.data.store import StoredArray, StoreWriter
 from dskv.engine import graph
 from dskv.engine.graph import Call, Held
-from dskv.engine.settings import chosen_work_folder, is_too_large, resident_bytes, work_folder
+from dskv.engine.settings import chosen_work_folder, is_too_large, resident_bytes, should_spill, work_folder
 from dskv.engine.tiles import Matrix, Side, block_spans
 from dskv.engine.vectors import REDUCTION_ROWS, row_calls, rows_from
 from dskv.scoring.enrolling import GroupedBlock, Groups, MeanScoreKernel
@@ -103,13 +103,13 @@ def build_matrix(
     With `may_spill`, a large side waits in the work folder. That suits a grid, which uses a block many times.
     """
     job = _Job(system, distinct_counts, may_spill)
-    columns = job.side(Entries.of(system, tests), is_model=False)
+    columns = job.side(Entries.of(system, tests), False, len(models.ids))
     kernel = job.kernel()
     if models is tests and job.is_symmetric:
         return Matrix(kernel, columns, columns)
     if isinstance(models, Groups) and system.enroll_rule == "mean-score":
         return Matrix(_made(MeanScoreKernel, kernel), job.grouped_side(models), columns)
-    return Matrix(kernel, job.side(Entries.of(system, models), is_model=True), columns)
+    return Matrix(kernel, job.side(Entries.of(system, models), True, len(tests)), columns)
 
 
 @dataclass(frozen=True)
@@ -148,11 +148,11 @@ class _Job:
             )
         return NormalisedKernel(base, self.normalisation.method)
 
-    def side(self, entries: Entries, is_model: bool) -> Side:
+    def side(self, entries: Entries, is_model: bool, other_side: int) -> Side:
         normalise = self.normalisation is not None and self.normalisation.needs(is_model)
         length = len(entries.ids)
         scratch, size = None, length * self.system.scorer.prepared_bytes(entries.vectors.shape[1])
-        if self.may_spill and size > resident_bytes():
+        if self.may_spill and should_spill(size, other_side):
             from dskv.engine.sharing import Scratch
 
             scratch = Scratch("prepared")

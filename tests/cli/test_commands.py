@@ -336,3 +336,12 @@ def test_output_format_and_written_labels(cli):
     cli("import", "dev.scp", "--utt2spk", "utt2spk", "-o", "dev.zarr")
     cli("export", "dev.zarr", "--write-utt2spk", "back", "-o", "back.ark")
     assert lines("back") == lines("utt2spk")[:300]
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["metrics s --key key --det key", "calibrate s --key key --scores s", "report s --key key -o key"],
+)
+def test_no_command_overwrites_its_input(command, cli):
+    cli("score", *SIDES, "-o", "s")
+    assert "is also an input" in cli.error(*command.split(), "--overwrite")

@@ -132,7 +132,7 @@ def metrics(parser: ArgumentParser) -> None:
 
 def computing(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("where it runs").add_argument
-    add("--cluster", metavar="WHERE", help="local, tcp://... or tls://... (default: threads)")
+    add("--cluster", metavar="WHERE", help="local, tcp://..., tls://... or FILE.yaml (default: threads)")
     add("--workers", type=int, metavar="N", help="worker processes of --cluster local (default: one a core)")
     add("--threads", type=int, metavar="N", help="threads, in all or for each local worker")
     add("--work-dir", metavar="FOLDER", help="shared with the workers; keeps neighbour sets for reuse")
