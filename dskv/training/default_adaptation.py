@@ -16,6 +16,7 @@ from dskv.kernels.losses import BINS
 from dskv.scoring.plda import Plda
 from dskv.scoring.preparing import Entries, transformed
 from dskv.scoring.system import System
+from dskv.scoring.transforms import project, squared_lengths
 from dskv.training.covariances import Covariances, excess
 from dskv.training.discriminative import folds
 from dskv.training.pair_checks import Accepted, Histograms, binned, calibration, costs
@@ -44,7 +45,7 @@ def adapt_by_clustering(system: System, embeddings: Embeddings, threshold: float
     """The adapted scorer, or None to keep the old one, and the reason."""
     source = system.scorer
     assert isinstance(source, Plda)
-    vectors = _distinct(transformed(Entries.of(system, embeddings)).vectors)
+    vectors = _by_length(source, _distinct(transformed(Entries.of(system, embeddings)).vectors))
     if len(vectors) < 2 * FEWEST_CLUSTERS:
         return None, f"too few distinct vectors ({len(vectors)}; it needs {2 * FEWEST_CLUSTERS})"
 
@@ -133,6 +134,14 @@ def _distinct(vectors: np.ndarray) -> np.ndarray:
     rows.sort()
     is_new = np.r_[True, rows[1:] != rows[:-1]]
     return (rows if is_new.all() else rows[is_new]).view(vectors.dtype).reshape(-1, vectors.shape[1])
+
+
+def _by_length(plda: Plda, vectors: np.ndarray) -> np.ndarray:
+    """The order deals out folds and thins crowds. This one does not change with units or rounding."""
+    lengths = [
+        squared_lengths(project(vectors[run] - plda.mean, plda.transform)) for run in row_runs(vectors)
+    ]
+    return vectors[np.argsort(np.concatenate(lengths), kind="stable")]
 
 
 def _is_sparse(vectors: np.ndarray, data: Statistics) -> np.ndarray:

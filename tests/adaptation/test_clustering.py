@@ -40,6 +40,14 @@ def test_ward_gives_it_through_the_engines_search_too(monkeypatch, on_two_worker
         assert subtrees(clustering.ward(points), 600) == expected
 
 
+def test_a_weighted_point_counts_as_that_many_copies():
+    random = np.random.default_rng(0)
+    points, weights = random.standard_normal((40, 5)), random.integers(1, 6, 40)
+    owners = np.arange(40).repeat(weights)
+    expected = {frozenset(owners[list(rows)]) for rows in scipy_subtrees(points[owners])}
+    assert subtrees(clustering.ward(points, weights), 40) == {group for group in expected if len(group) > 1}
+
+
 def test_ward_ends_when_every_distance_ties():
     assert frozenset(range(30)) in subtrees(clustering.ward(np.eye(10).repeat(3, axis=0)), 30)
 

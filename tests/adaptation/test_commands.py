@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 import dskv
+from dskv.api import adaptation
 
 ADAPT, TRAIN = (f"{name} new.zarr --model plda.zarr -o out.zarr" for name in ("adapt", "train-dt"))
 
@@ -27,7 +28,15 @@ def test_an_unchanged_model_says_why(files, cli):
     assert cli.json("info", "out.zarr")["adapted"] is False
 
 
-def test_the_table_has_the_papers_rows(files, cli, domain):
+def test_the_table_has_the_papers_rows(files, cli, domain, monkeypatch):
+    tables, make = [], adaptation.adaptation_table
+
+    def made_once(*arguments, **options):
+        if not tables:
+            tables.append(make(*arguments, **options))
+        return tables[0]
+
+    monkeypatch.setattr(adaptation, "adaptation_table", made_once)
     dskv.save_embeddings(domain(30, 5, seed=7), "test.zarr")
     words = "adapt-table", "new.zarr", "test.zarr", "--model", "plda.zarr"
     rows = cli.json(*words)

@@ -35,9 +35,11 @@ def test_a_speaker_with_most_of_the_vectors_is_no_shift(domain, count, seed):
 
 
 def test_a_speaker_with_half_of_the_vectors_takes_none_of_the_gain(plda, domain, costs):
-    crowded, plain = dskv.adapt(plda, with_a_crowd(domain, 400, 4, 1.5)), dskv.adapt(plda, domain(60, 6))
+    crowded, plain = (
+        dskv.adapt(plda, data) for data in (with_a_crowd(domain, 400, 4, 2), domain(60, 6, 1, 2))
+    )
     assert "set aside" in crowded.history["adaptation"] and plain.history["adapted"]
-    np.testing.assert_allclose(costs(crowded), costs(plain), atol=0.03)
+    np.testing.assert_allclose(costs(crowded, 2), costs(plain, 2), atol=0.03)
 
 
 def test_a_speaker_with_half_of_the_vectors_is_no_gross_shift(monkeypatch):
@@ -70,9 +72,11 @@ def test_order_copies_and_workers_change_nothing(plda, domain, on_two_workers):
 
 def test_the_units_of_each_dimension_change_nothing(domain):
     def scores(units):
-        old, new = domain(200, 6, 0, 0), domain(60, 8)["vector"].values * units
+        old, new = domain(200, 6, 0, 0), domain(60, 8, shift=2.5)["vector"].values * units
         start = dskv.train(old.assign(vector=old["vector"] * units), scorer="plda")
-        return dskv.adapt(start, new).score(new, new).to_numpy()
+        adapted = dskv.adapt(start, new)
+        assert adapted.history["adapted"]
+        return adapted.score(new, new).to_numpy()
 
     np.testing.assert_allclose(scores(np.logspace(-2, 2, 24)), scores(np.ones(24)), atol=0.02)
 
@@ -87,3 +91,18 @@ def test_the_scale_and_offset_apply_at_any_count_and_are_saved(plda, domain, tmp
         for each in (dskv.load(tmp_path / "scaled.zarr"), plda)
     )
     np.testing.assert_allclose(scaled, 0.5 * plain - 2, atol=1e-4)
+
+
+@pytest.mark.realdata
+@pytest.mark.parametrize("method", ["default", "mean-shift"])
+def test_an_imported_kaldi_model_gains_with_several_enrolment_vectors(real_data, method):
+    folder = real_data / "kaldi-reference"
+    start = dskv.import_kaldi(
+        mean=folder / "mean.vec", transform=folder / "transform.mat", plda=folder / "plda"
+    )
+    trials = {"enroll_map": folder / "enroll.spk2utt", "trials": folder / "trials"}
+    before, after = (
+        backend.score(folder / "enroll.ark", folder / "test.ark", **trials).evaluate(cost="sre08")
+        for backend in (start, dskv.adapt(start, folder / "indomain.ark", method))
+    )
+    assert after.act_dcf < before.act_dcf / 2 and after.cllr < before.cllr - 0.2
