@@ -63,8 +63,7 @@ def require_unique(ids: pl.Series, origin: str) -> None:
 
 def factorize(values: pl.Series) -> tuple[pl.Series, np.ndarray]:
     """The distinct values in order of first appearance, and each entry's place among them."""
-    names = values.unique(maintain_order=True).rename("id")
-    return names, positions(values, names)
+    return numbered([values.cast(pl.String).cast(coded_text())])
 
 
 def positions(wanted: pl.Series, known: pl.Series) -> np.ndarray:
@@ -104,3 +103,22 @@ def resolve(wanted: pl.Series, known: pl.Series, origin: str, what: str, source:
 def renumbered(indices: np.ndarray, numbers: np.ndarray) -> np.ndarray:
     """`numbers[indices]`, without a copy of a long list when the numbers are already 0, 1, 2 and so on."""
     return indices if np.array_equal(numbers, np.arange(len(numbers))) else numbers[indices]
+
+
+def coded_text() -> pl.Categorical:
+    """A type with codes of its own, so that they stay small and go when its columns do."""
+    return pl.Categorical(pl.Categories.random())
+
+
+def numbered(parts: list[pl.Series]) -> tuple[pl.Series, np.ndarray]:
+    """The distinct ids of categorical batches, in order of first appearance, and each entry's place."""
+    whole = pl.concat(parts)
+    distinct = whole.unique(maintain_order=True)
+    codes = distinct.to_physical().to_numpy()
+    places = np.empty(codes.max(initial=0) + 1, np.int32)
+    places[codes] = np.arange(len(codes))
+    numbers, start = np.empty(len(whole), np.int32), 0
+    for part in parts:
+        places.take(part.to_physical().to_numpy(), out=numbers[start : start + len(part)], mode="clip")
+        start += len(part)
+    return distinct.cast(pl.String).rename("id"), numbers

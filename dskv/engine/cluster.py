@@ -73,6 +73,8 @@ class Cluster:
 
         where = self.where
         if where is not None:
+            # Its defaults must be loaded first, or undoing the setting below would remove them all.
+            importlib.import_module("distributed")
             # Dask gives up on a task after three of its workers die, but pre-emption is no fault of the task.
             stack.enter_context(
                 dask.config.set({"distributed.scheduler.allowed-failures": LOST_WORKERS_A_TASK})

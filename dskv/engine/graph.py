@@ -4,6 +4,8 @@ A `Held` value stays where the tasks run and is passed to a `Call` in place of t
 is the value itself; on a cluster it is a future that Dask can recompute.
 """
 
+import functools
+import sys
 import uuid
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -150,16 +152,22 @@ def _graph(calls: Sequence[Call], label: str) -> dict[tuple[str, str, int], Any]
 
 
 def _run(graph: dict, keys: list, progress: Progress, keep: bool = False, here: bool = False) -> list[Any]:
-    from threadpoolctl import threadpool_limits
-
     client = None if here else active_client()
     # Dask supplies the threads. One BLAS thread also keeps the last bits the same as in a worker process.
-    with threadpool_limits(1, "blas"):
+    with _blas(len(sys.modules)).limit(limits=1):
         if client is None:
             return _run_on_threads(graph, keys, progress)
         from dskv.engine.remote import run_on_cluster
 
         return run_on_cluster(client, graph, keys, progress, keep)
+
+
+@functools.lru_cache(maxsize=1)
+def _blas(modules: int) -> Any:
+    """Finding the libraries takes as long as a small pass, so look again only after new imports."""
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
 
 
 def _run_on_threads(graph: dict, keys: list, progress: Progress) -> list[Any]:

@@ -16,11 +16,11 @@ import polars as pl
 from numpy.lib.stride_tricks import sliding_window_view
 
 from dskv.data.arrays import Rows
+from dskv.data.ids import coded_text, numbered
 from dskv.data.locations import is_url, located
 from dskv.data.output import PathLike
 from dskv.data.paths import OpenedFile
 from dskv.errors import InputError
-from dskv.formats.codes import coded_text, numbered
 from dskv.formats.files import container, open_input, reading, shown
 from dskv.formats.kaldi import BINARY, MAX_TOKEN_BYTES, ObjectReader, binary_header
 from dskv.formats.spool import spool

@@ -7,10 +7,10 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
+from dskv.data.ids import coded_text, numbered
 from dskv.data.output import PathLike
 from dskv.data.trials import ScoreList, TrialList
 from dskv.errors import InputError, require_choice
-from dskv.formats.codes import coded_text, numbered
 from dskv.formats.files import container, shown
 from dskv.formats.layouts import FORMATS, HDF5_IDS, LABELS, SUBMISSION, Reading, interpret
 from dskv.formats.tables import Table, first_true, is_number, open_table, typed

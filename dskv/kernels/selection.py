@@ -12,7 +12,7 @@ from dskv.kernels.compile import kernel
 from dskv.kernels.heaps import offer
 
 WORD_BITS = 64
-HALVINGS = 12
+PROBES = 10
 
 
 @intrinsic
@@ -82,19 +82,22 @@ def _range_within(values: np.ndarray, low: float, high: float) -> tuple[float, f
 
 @kernel()
 def kth_largest(values: np.ndarray, k: int) -> float:
-    """By bisection on counts. They vectorise, and the row stays in cache, so this beats a partition."""
+    """By probing with counts. They vectorise, and the row stays in cache, so this beats a partition."""
     limit = np.float32(3e38)
     low, high = _range_within(values, -limit, limit)
+    too_many, too_few = len(values) + 0.5, 0.5
     while low < high:
-        for _ in range(HALVINGS):
-            middle = max(np.float32(0.5 * low + 0.5 * high), np.nextafter(low, high))
+        for _ in range(PROBES):
+            # A tail's count falls about exponentially, so this guess needs half the probes of halving.
+            share = min(max(np.log(too_many / k) / np.log(too_many / too_few), 0.1), 0.9)
+            middle = min(max(np.float32((1 - share) * low + share * high), np.nextafter(low, high)), high)
             count = _count_at_least(values, middle)
             if count == k:
                 return _range_within(values, middle, high)[0]
             if count > k:
-                low = middle
+                low, too_many = middle, count
             else:
-                high = np.nextafter(middle, -limit)
+                high, too_few = np.nextafter(middle, -limit), count + 0.5
             if low >= high:
                 break
         low, high = _range_within(values, low, high)

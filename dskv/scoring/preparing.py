@@ -14,7 +14,14 @@ from dskv.data.ids import positions
 from dskv.data.store import StoredArray, StoreWriter
 from dskv.engine import graph
 from dskv.engine.graph import Call, Held
-from dskv.engine.settings import chosen_work_folder, is_too_large, resident_bytes, should_spill, work_folder
+from dskv.engine.settings import (
+    active_client,
+    chosen_work_folder,
+    is_too_large,
+    resident_bytes,
+    should_spill,
+    work_folder,
+)
 from dskv.engine.tiles import Matrix, Side, block_spans
 from dskv.engine.vectors import REDUCTION_ROWS, row_calls, rows_from
 from dskv.scoring.enrolling import GroupedBlock, Groups, MeanScoreKernel
@@ -25,6 +32,7 @@ from dskv.scoring.system import System
 from dskv.scoring.transforms import Chain, apply_chain
 
 STRIP_ROWS = 1024
+_ready_scorers: dict[int, tuple[tuple, Held]] = {}
 
 
 @dataclass(frozen=True)
@@ -134,7 +142,7 @@ class _Job:
         )
         scorer = system.scorer if distinct_counts is None else system.scorer.for_counts(distinct_counts)
         cache = work_folder() if getattr(scorer, "sweep", ()) else chosen_work_folder()
-        self.scorer = _made(_ready, graph.hold(scorer), cache)
+        self.scorer = _held_ready(scorer, cache)
         self.held_normalisation = graph.hold(self.normalisation) if self.normalisation else None
         self.cohorts: dict[bool, Held] = {}
 
@@ -210,6 +218,18 @@ class _Job:
 
 def _made(function: Callable[..., Any], *arguments: Any) -> Held:
     return graph.persist([Call(function, *arguments)], "set up")[0]
+
+
+def _held_ready(scorer: Scorer, cache: Any) -> Held:
+    """Laying a background out takes longer than a small job, so it is kept as long as its scorer is."""
+    key, setting = id(scorer), (active_client(), str(cache))
+    if scorer.reference() is None:
+        return _made(_ready, graph.hold(scorer), cache)
+    if key not in _ready_scorers:
+        weakref.finalize(scorer, _ready_scorers.pop, key, None)
+    if key not in _ready_scorers or _ready_scorers[key][0] != setting:
+        _ready_scorers[key] = setting, _made(_ready, graph.hold(scorer), cache)
+    return _ready_scorers[key][1]
 
 
 def _ready(scorer: Scorer, cache: Any) -> Scorer:

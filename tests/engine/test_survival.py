@@ -355,3 +355,8 @@ def test_long_work_shows_a_bar_in_a_terminal_and_a_line_in_a_log(monkeypatch, ca
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     graph.compute([Call(int)] * 4, "count goats")
     assert "count goats" in capsys.readouterr().err
+
+
+def test_one_process_can_start_a_second_cluster():
+    script = "import dskv\nfor _ in range(2):\n    with dskv.cluster('local', workers=1): pass"
+    subprocess.run([sys.executable, "-c", script], check=True)
