@@ -64,7 +64,7 @@ def train_discriminative(
 
 
 def has_few_speakers(speakers: np.ndarray) -> bool:
-    return np.count_nonzero(np.bincount(speakers) > 1) < FEWEST_SPEAKERS
+    return bool(np.count_nonzero(np.bincount(speakers) > 1) < FEWEST_SPEAKERS)
 
 
 def full_pull(pull: float, count: int) -> np.ndarray:
