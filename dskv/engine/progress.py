@@ -21,9 +21,7 @@ class Progress:
     def __init__(self, label: str, total: int, done: int = 0) -> None:
         self.label, self.total, self.done = label, total, done
         self.enabled = setting("progress", True)
-        self.kind = (
-            _NotebookBar if "ipykernel" in sys.modules else _TerminalBar if sys.stderr.isatty() else None
-        )
+        self.kind = _NotebookBar if _in_notebook() else _TerminalBar if sys.stderr.isatty() else None
         self.last_report = time.monotonic()
         self.bar: Any = None
 
@@ -51,6 +49,11 @@ class Progress:
         elif waited > LOG_EVERY_SECONDS:
             logger.info("%s: %d%%", self.label, 100 * self.done // self.total)
             self.last_report = time.monotonic()
+
+
+def _in_notebook() -> bool:
+    ipython = sys.modules.get("IPython")
+    return ipython is not None and hasattr(ipython.get_ipython(), "kernel")
 
 
 class _TerminalBar:

@@ -346,6 +346,8 @@ def test_ctrl_c_on_a_local_cluster_is_prompt_and_clean(tmp_path):
 
 
 def test_long_work_shows_a_bar_in_a_terminal_and_a_line_in_a_log(monkeypatch, capsys, caplog):
+    import ipykernel  # noqa: F401 (importing it does not make this process a notebook)
+
     monkeypatch.setattr("dskv.engine.progress.LOG_EVERY_SECONDS", 0)
     monkeypatch.setattr("dskv.engine.progress.BAR_AFTER_SECONDS", 0)
     with caplog.at_level(logging.INFO), dskv.cluster(threads=1):
