@@ -2,6 +2,7 @@
 
 import atexit
 import importlib
+import logging
 import os
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -75,6 +76,8 @@ class Cluster:
         if where is not None:
             # Its defaults must be loaded first, or undoing the setting below would remove them all.
             importlib.import_module("distributed")
+            # It notes each closed connection with a traceback, which can come after a cluster has stopped.
+            logging.getLogger("distributed.batched").setLevel(logging.WARNING)
             # Dask gives up on a task after three of its workers die, but pre-emption is no fault of the task.
             stack.enter_context(
                 dask.config.set({"distributed.scheduler.allowed-failures": LOST_WORKERS_A_TASK})
