@@ -1,6 +1,5 @@
 """A long reduction's progress, kept in the work folder under a fingerprint of all its inputs."""
 
-import logging
 import time
 import zipfile
 from collections.abc import Callable, Iterator
@@ -12,7 +11,6 @@ from dskv.engine.records import from_bytes, to_bytes
 from dskv.engine.settings import setting
 
 SAVE_EVERY_SECONDS = 2.0
-logger = logging.getLogger("dskv")
 _finished: list[Any] = []
 
 

@@ -345,3 +345,11 @@ def test_output_format_and_written_labels(cli):
 def test_no_command_overwrites_its_input(command, cli):
     cli("score", *SIDES, "-o", "s")
     assert "is also an input" in cli.error(*command.split(), "--overwrite")
+
+
+def test_an_enrolment_map_as_a_dataset_scores_as_its_file_does():
+    dataset = dskv.read_enroll_map("spk2utt")
+    entries = list(zip(dataset.model.values, dataset.segment.values, strict=True))
+    assert entries == [(model, segment) for model, *segments in lines("spk2utt") for segment in segments]
+    first, second = (dskv.Backend().score(*SIDES[:2], enroll_map=each) for each in (dataset, "spk2utt"))
+    assert np.array_equal(first.to_numpy(), second.to_numpy())
