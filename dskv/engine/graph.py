@@ -20,7 +20,7 @@ from dskv.engine.stopping import checkpoint, stop, stoppable
 from dskv.errors import InputError
 from dskv.version import __version__
 
-__all__ = ["Call", "Held", "checkpoint", "compute", "hold", "persist", "reduce", "share"]
+__all__ = ["Call", "Held", "checkpoint", "compute", "hold", "one_blas_thread", "persist", "reduce", "share"]
 Held = Any
 FAN_IN = 4
 
@@ -153,13 +153,17 @@ def _graph(calls: Sequence[Call], label: str) -> dict[tuple[str, str, int], Any]
 
 def _run(graph: dict, keys: list, progress: Progress, keep: bool = False, here: bool = False) -> list[Any]:
     client = None if here else active_client()
-    # Dask supplies the threads. One BLAS thread also keeps the last bits the same as in a worker process.
-    with _blas(len(sys.modules)).limit(limits=1):
+    with one_blas_thread():
         if client is None:
             return _run_on_threads(graph, keys, progress)
         from dskv.engine.remote import run_on_cluster
 
         return run_on_cluster(client, graph, keys, progress, keep)
+
+
+def one_blas_thread() -> Any:
+    """A block in which last bits do not depend on the number of cores. Dask supplies the threads."""
+    return _blas(len(sys.modules)).limit(limits=1)
 
 
 @functools.lru_cache(maxsize=1)
