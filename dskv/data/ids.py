@@ -1,6 +1,7 @@
 """Ids are text at the edge and row numbers everywhere else."""
 
 import os
+import re
 from collections.abc import Iterator, KeysView, ValuesView
 from typing import Any
 
@@ -10,7 +11,7 @@ import polars as pl
 from dskv.data.arrays import as_array
 from dskv.errors import InputError
 
-AUDIO_SUFFIX = r"\.(sph|flac|wav)$"
+AUDIO_SUFFIXES = (".wav", ".flac", ".sph")
 
 
 def as_text(values: Any, what: str) -> pl.Series:
@@ -51,8 +52,14 @@ def are_row_numbers(ids: pl.Series) -> bool:
     return ids[0] == "0" and ids.equals(row_numbers(len(ids)))
 
 
+def has_repeats(ids: pl.Series) -> bool:
+    # Sorting hashes is several times quicker than a table of the ids, and nearly always settles it.
+    hashes = np.sort(ids.hash().to_numpy())
+    return bool((hashes[1:] == hashes[:-1]).any()) and ids.n_unique() != len(ids)
+
+
 def require_unique(ids: pl.Series, origin: str) -> None:
-    if ids.n_unique() != len(ids):
+    if has_repeats(ids):
         repeated = ids.filter(~ids.is_first_distinct())[0]
         first, second = (ids == repeated).arg_true()[:2]
         raise InputError(
@@ -63,16 +70,49 @@ def require_unique(ids: pl.Series, origin: str) -> None:
 
 def factorize(values: pl.Series) -> tuple[pl.Series, np.ndarray]:
     """The distinct values in order of first appearance, and each entry's place among them."""
-    return numbered([values.cast(pl.String).cast(coded_text())])
+    numbering = Numbering()
+    places = numbering.places(numbering.coded(values.cast(pl.String)))
+    return numbering.distinct(), places
+
+
+class Numbering:
+    """`factorize`, a batch at a time. Any thread may call `coded`; `places` takes its results in order."""
+
+    def __init__(self) -> None:
+        # Codes of its own stay small, and go when it does.
+        self._type = pl.Categorical(pl.Categories.random())
+        self._places = np.empty(0, np.int32)
+        self._distinct = pl.Series("id", [], self._type)
+
+    def coded(self, texts: pl.Series) -> pl.Series:
+        return texts.cast(self._type)
+
+    def places(self, coded: pl.Series) -> np.ndarray:
+        codes = coded.to_physical().to_numpy()
+        if (needed := int(codes.max(initial=0)) + 1) > len(self._places):
+            self._places = np.pad(self._places, (0, 2 * needed - len(self._places)), constant_values=-1)
+        places = self._places.take(codes)
+        if (is_new := places < 0).any():
+            new = coded.filter(is_new).unique(maintain_order=True)
+            self._places[new.to_physical().to_numpy()] = len(self._distinct) + np.arange(len(new))
+            self._distinct.append(new)
+            places = self._places.take(codes)
+        return places
+
+    def distinct(self) -> pl.Series:
+        return self._distinct.rechunk().cast(pl.String)
 
 
 def positions(wanted: pl.Series, known: pl.Series) -> np.ndarray:
-    """The row of each wanted id among the unique `known` ones, or -1."""
+    """The row of each wanted id among the unique `known` ones, or -1. Numbers may stand for ids."""
     if wanted.equals(known):
         return np.arange(len(known), dtype=np.int32)
-    table = known.rename("id").to_frame().with_row_index("row")
-    found = wanted.rename("id").to_frame().join(table, on="id", how="left", maintain_order="left")
-    return found["row"].cast(pl.Int32).fill_null(-1).to_numpy(writable=True)
+    asked, held = (ids.rename("id").to_frame().with_row_index("row") for ids in (wanted, known))
+    # An inner join hashes whichever side is smaller.
+    found = asked.join(held, on="id")
+    rows = np.full(len(wanted), -1, np.int32)
+    rows[found["row"].to_numpy()] = found["row_right"].to_numpy()
+    return rows
 
 
 def locate(wanted: pl.Series, known: pl.Series) -> np.ndarray:
@@ -80,11 +120,20 @@ def locate(wanted: pl.Series, known: pl.Series) -> np.ndarray:
     rows = positions(wanted, known)
     missing = np.flatnonzero(rows < 0)
     if len(missing):
-        absent, stems = wanted.gather(missing), known.str.replace(AUDIO_SUFFIX, "")
-        rows[missing] = positions(absent.str.replace(AUDIO_SUFFIX, ""), known)
-        if stems.n_unique() == len(stems):
+        absent = wanted.gather(missing)
+        if _has_suffix(absent):
+            rows[missing] = positions(_stems(absent), known)
+        if _has_suffix(known) and not has_repeats(stems := _stems(known)):
             rows[missing] = np.maximum(rows[missing], positions(absent, stems))
     return rows
+
+
+def _has_suffix(ids: pl.Series) -> bool:
+    return any(ids.str.ends_with(suffix).any() for suffix in AUDIO_SUFFIXES)
+
+
+def _stems(ids: pl.Series) -> pl.Series:
+    return ids.str.replace(f"({'|'.join(map(re.escape, AUDIO_SUFFIXES))})$", "")
 
 
 def resolve(wanted: pl.Series, known: pl.Series, origin: str, what: str, source: str) -> np.ndarray:
@@ -103,22 +152,3 @@ def resolve(wanted: pl.Series, known: pl.Series, origin: str, what: str, source:
 def renumbered(indices: np.ndarray, numbers: np.ndarray) -> np.ndarray:
     """`numbers[indices]`, without a copy of a long list when the numbers are already 0, 1, 2 and so on."""
     return indices if np.array_equal(numbers, np.arange(len(numbers))) else numbers[indices]
-
-
-def coded_text() -> pl.Categorical:
-    """A type with codes of its own, so that they stay small and go when its columns do."""
-    return pl.Categorical(pl.Categories.random())
-
-
-def numbered(parts: list[pl.Series]) -> tuple[pl.Series, np.ndarray]:
-    """The distinct ids of categorical batches, in order of first appearance, and each entry's place."""
-    whole = pl.concat(parts)
-    distinct = whole.unique(maintain_order=True)
-    codes = distinct.to_physical().to_numpy()
-    places = np.empty(codes.max(initial=0) + 1, np.int32)
-    places[codes] = np.arange(len(codes))
-    numbers, start = np.empty(len(whole), np.int32), 0
-    for part in parts:
-        places.take(part.to_physical().to_numpy(), out=numbers[start : start + len(part)], mode="clip")
-        start += len(part)
-    return distinct.cast(pl.String).rename("id"), numbers

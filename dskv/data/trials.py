@@ -1,15 +1,18 @@
 """Trial definitions. Ids are resolved once; a trial is a row and a column."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 import polars as pl
 
-from dskv.data.ids import factorize, renumbered, resolve, row_numbers
+from dskv.data.ids import factorize, locate, positions, renumbered, resolve, row_numbers
 from dskv.data.store import Contents, Store, column_values
 from dskv.errors import InputError
 
 CONDITION_PREFIX = "condition_"
+# A list that fills this much of its grid is searched through a table of every cell.
+TABLE_FROM_SHARE = 1 / 8
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,10 @@ class TrialGrid:
 
     def speaker_codes(self) -> tuple[np.ndarray, np.ndarray]:
         """One number a speaker, for the models and for the segments."""
+        return self._speaker_codes
+
+    @cached_property
+    def _speaker_codes(self) -> tuple[np.ndarray, np.ndarray]:
         if self.model_speakers is None or self.segment_speakers is None:
             raise InputError("there is no key: pass --trials with labels, or --utt2spk for both sides")
         for ids, speakers in ((self.models, self.model_speakers), (self.segments, self.segment_speakers)):
@@ -107,7 +114,42 @@ class TrialList:
 
     def pair_codes(self) -> np.ndarray:
         """One number for each distinct trial."""
-        return self.rows.astype(np.int64) * len(self.segments) + self.columns
+        return self._codes(self.rows, self.columns)
+
+    def _codes(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        codes = rows.astype(np.int32 if len(self.models) * len(self.segments) < 1 << 31 else np.int64)
+        codes *= len(self.segments)
+        codes += columns
+        return codes
+
+    def has_same_trials(self, other: "TrialList") -> bool:
+        """A quick test that two lists are alike line for line. `places_of` settles any other case."""
+        indices = (self.rows, other.rows), (self.columns, other.columns)
+        return (
+            self.models.equals(other.models)
+            and self.segments.equals(other.segments)
+            and all(own is theirs or np.array_equal(own, theirs) for own, theirs in indices)
+        )
+
+    def swapped(self) -> "TrialList":
+        """Each trial with its model as the test, and its test as the model."""
+        return replace(self, models=self.segments, segments=self.models, rows=self.columns, columns=self.rows)
+
+    def places_of(self, wanted: "TrialList") -> np.ndarray:
+        """Where each wanted trial is in this list, by id, or -1."""
+        rows = locate(wanted.models, self.models)[wanted.rows]
+        columns = locate(wanted.segments, self.segments)[wanted.columns]
+        codes = self._codes(rows, columns)
+        codes[(rows < 0) | (columns < 0)] = -1
+        del rows, columns
+        cells = len(self.models) * len(self.segments)
+        if len(self) < cells * TABLE_FROM_SHARE:
+            own = self.pair_codes()
+            own[self._repeats[1]] = -2
+            return positions(pl.Series(codes), pl.Series(own))
+        table = np.full(cells + 1, -1, np.int32)
+        table[self.pair_codes()] = np.arange(len(self), dtype=np.int32)
+        return table[codes]
 
     def indices_in(
         self, models: pl.Series, segments: pl.Series, model_source: str, segment_source: str
@@ -119,22 +161,29 @@ class TrialList:
 
     def count_repeats(self, scores: np.ndarray | None = None) -> int:
         """How many trials repeat an earlier one. Repeats whose labels or scores differ are an error."""
+        earlier, again = self._repeats
+        for what, values in (("label", self.is_target), ("score", scores)):
+            if values is not None and len(differ := np.flatnonzero(values[earlier] != values[again])):
+                raise InputError(
+                    f"{self.origin}: {self.describe(int(again[differ[0]]))} repeats trial "
+                    f"{earlier[differ[0]] + 1:,} with another {what}; keep one of them"
+                )
+        return len(again)
+
+    @cached_property
+    def _repeats(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each trial that repeats an earlier one, the earlier one's place and its own."""
+        ascending = self.pair_codes()
+        if not (ascending[1:] > ascending[:-1]).all():
+            ascending.sort()
+        repeated = ascending[1:][ascending[1:] == ascending[:-1]]
+        if not len(repeated):
+            return np.empty(0, np.intp), np.empty(0, np.intp)
         codes = self.pair_codes()
-        if (codes[1:] > codes[:-1]).all():
-            return 0
-        ascending = np.sort(codes)
-        repeats = int(np.count_nonzero(ascending[1:] == ascending[:-1]))
-        if repeats:
-            order = np.argsort(codes, kind="stable")
-            places = np.flatnonzero(ascending[1:] == ascending[:-1])
-            first, again = order[places], order[places + 1]
-            for what, values in (("label", self.is_target), ("score", scores)):
-                if values is not None and len(differ := np.flatnonzero(values[first] != values[again])):
-                    raise InputError(
-                        f"{self.origin}: {self.describe(int(again[differ[0]]))} repeats trial "
-                        f"{first[differ[0]] + 1:,} with another {what}; keep one of them"
-                    )
-        return repeats
+        places = np.flatnonzero(pl.Series(codes).is_in(pl.Series(repeated).implode()))
+        places = places[np.argsort(codes[places], kind="stable")]
+        is_again = codes[places[1:]] == codes[places[:-1]]
+        return places[:-1][is_again], places[1:][is_again]
 
     def contents(self) -> Contents:
         variables = _id_variables(self.models, self.segments)

@@ -16,7 +16,7 @@ import polars as pl
 from numpy.lib.stride_tricks import sliding_window_view
 
 from dskv.data.arrays import Rows
-from dskv.data.ids import coded_text, numbered
+from dskv.data.ids import factorize
 from dskv.data.locations import is_url, located
 from dskv.data.output import PathLike
 from dskv.data.paths import OpenedFile
@@ -147,7 +147,7 @@ def _index(path: PathLike, header: bytes, size: int) -> tuple[pl.Series, np.ndar
 
 def read_scp(path: PathLike) -> tuple[pl.Series, Rows]:
     entries = _entries(path)
-    names, files = numbered([entries["file"]])
+    names, files = factorize(entries["file"])
     arks = list(map(OpenedFile.of, _locate(names, path)))
     paths = [ark.path for ark in arks]
     ids, offsets = entries["id"].rechunk(), entries["offset"].to_numpy()
@@ -181,12 +181,12 @@ def read_scp(path: PathLike) -> tuple[pl.Series, Rows]:
 
 def arks_of(scp: PathLike) -> list[Any]:
     """The files that an scp points to."""
-    return _locate(numbered([_entries(scp)["file"]])[0], scp)
+    return _locate(_entries(scp)["file"].unique(maintain_order=True), scp)
 
 
 def _entries(path: PathLike) -> pl.DataFrame:
     """Columns id, file and offset."""
-    parts, coded = [], coded_text()
+    parts = []
     for first, block in blocks(path, 4 << 20):
         lines = split_lines(block.replace(b"\t", b" "), first)
         fields = pl.col("text").str.splitn(" ", 2).struct.rename_fields(["id", "target"])
@@ -203,7 +203,7 @@ def _entries(path: PathLike) -> pl.DataFrame:
         stem = target.str.strip_chars_end("0123456789")
         offset = target.str.strip_prefix(stem).cast(pl.Int64, strict=False)
         has_offset = stem.str.ends_with(":") & (offset < 1 << 55)
-        file = pl.when(has_offset).then(stem.str.strip_suffix(":")).otherwise(target).cast(coded)
+        file = pl.when(has_offset).then(stem.str.strip_suffix(":")).otherwise(target)
         entries = lines.lazy().select("id", file=file, offset=pl.when(has_offset).then(offset).otherwise(0))
         parts.append(entries.collect())
     if not sum(map(len, parts)):

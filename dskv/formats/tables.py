@@ -6,13 +6,15 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Any
 
 import polars as pl
 
 from dskv.data.arrays import spans
 from dskv.data.locations import local_copy
 from dskv.data.output import PathLike
+from dskv.data.streaming import map_ahead
 from dskv.errors import InputError
 from dskv.formats.files import container, reading, shown, suffix
 from dskv.formats.text import LINE, SPACES, WORD, blocks, split_columns
@@ -82,34 +84,43 @@ class Table:
             return open_table(self.path, SPACES)
         return self
 
-    def batches(self) -> Iterator[pl.DataFrame]:
-        """Runs of rows: LINE, then the columns. There is at least one row."""
+    def batches(self, convert: Callable[[pl.DataFrame], Any] = lambda frame: frame) -> Iterator[Any]:
+        """What `convert` makes, on other threads, of each run of rows: LINE, then the columns."""
         if self.width > MAX_COLUMNS:
             raise InputError(f"{self.path} is over the limit of {MAX_COLUMNS:,} columns: check its line ends")
-        found = False
-        for frame in self._text_batches(self.separator) if self.separator else self._parquet_batches():
-            if len(frame):
+        names, found = [LINE, *self.names], False
+
+        def converted(read: Callable[[], pl.DataFrame]) -> Any:
+            frame = read()
+            frame.columns = names
+            return convert(frame) if len(frame) else None
+
+        runs = self._text_runs(self.separator) if self.separator else self._parquet_runs()
+        for batch in map_ahead(converted, runs):
+            if batch is not None:
                 found = True
-                frame.columns = [LINE, *self.names]
-                yield frame
+                yield batch
         if not found:
             raise InputError(f"{self.path} has a header but no rows: check the step that wrote it")
 
     def read(self) -> pl.DataFrame:
         return pl.concat(self.batches())
 
-    def _text_batches(self, separator: str) -> Iterator[pl.DataFrame]:
+    def _text_runs(self, separator: str) -> Iterator[Callable[[], pl.DataFrame]]:
         for first, block in blocks(self.path, quoted=separator != SPACES):
             if first <= self.header_line:
                 skipped = self.header_line - first + 1
                 block = b"".join(block.split(b"\n", skipped)[skipped:])
                 first += skipped
-            yield split_columns(block, first, self.width, separator, self.path)
+            yield partial(split_columns, block, first, self.width, separator, self.path)
 
-    def _parquet_batches(self) -> Iterator[pl.DataFrame]:
+    def _parquet_runs(self) -> list[Callable[[], pl.DataFrame]]:
+        def read(run: slice) -> pl.DataFrame:
+            with scan_parquet(self.path) as scan:
+                return scan[run].collect().with_row_index(LINE, run.start + 1)
+
         with scan_parquet(self.path) as scan:
-            for run in spans(scan.select(pl.len()).collect().item(), 1 << 20):
-                yield scan[run].collect().with_row_index(LINE, run.start + 1)
+            return [partial(read, run) for run in spans(scan.select(pl.len()).collect().item(), 1 << 20)]
 
     def fault(self, frame: pl.DataFrame, row: int, cause: str) -> InputError:
         return InputError(f"{self.path}, {'line' if self.separator else 'row'} {frame[LINE][row]:,}: {cause}")

@@ -114,7 +114,7 @@ def _split_delimited(block: bytes, first: int, width: int, separator: str, path:
 
 
 def _parse(block: bytes, first: int, width: int, separator: str, quote: str | None) -> pl.DataFrame:
-    # With a header of our own, a short first line cannot decide the width.
+    # With a header of our own, a short first line cannot decide the width, nor `x^` pass for zlib's mark.
     header = separator.join(map(str, range(width))).encode() + b"\n"
     frame = pl.read_csv(
         header + block, separator=separator, quote_char=quote, infer_schema=False, truncate_ragged_lines=False

@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import polars as pl
 
-from dskv.data.ids import coded_text, numbered
+from dskv.data.ids import Numbering
 from dskv.data.output import PathLike
+from dskv.data.streaming import Growing
 from dskv.data.trials import ScoreList, TrialList
 from dskv.errors import InputError, require_choice
 from dskv.formats.files import container, shown
@@ -41,7 +42,7 @@ def read_submission(path: PathLike, trials: TrialList) -> ScoreList:
     table = open_table(path, SPACES)
     if table.width != 1:
         raise InputError(f"{path}: a challenge submission has one score a line; leave out --format")
-    ordered = np.concatenate([_scores(table, frame, table.names[0]) for frame in table.batches()])
+    ordered = np.concatenate([*table.batches(lambda frame: _scores(table, frame, table.names[0]))])
     if len(ordered) != len(trials):
         raise InputError(
             f"{path} has {len(ordered):,} scores, but {trials.origin} has {len(trials):,} trials: "
@@ -73,62 +74,65 @@ def _read(path: PathLike, scored: bool, format: str | None, columns: Mapping[str
 
 def _read_table(reading: Reading, scored: bool) -> ScoreList:
     table, roles, origin = reading.table, reading.roles, str(reading.table.path)
-    coded: dict[str, pl.Categorical] = defaultdict(coded_text)
-    scores, labels, id_parts, condition_parts = [], [], [], []
-    for frame in table.batches():
-        texts = _texts(table, frame, roles)
-        texts = texts.select(pl.col(name).cast(coded[name]) for name in texts.columns)
+    has_ids = "pair" in roles or set(_SIDES) <= set(roles)
+    numberings = {side: Numbering() for side in _SIDES if has_ids}
+    # Conditions have few values, so they wait as codes.
+    condition_coder = Numbering()
+
+    def converted(frame: pl.DataFrame) -> tuple[dict[str, Any], pl.DataFrame]:
+        batch: dict[str, Any] = {}
+        if has_ids:
+            batch |= {side: numberings[side].coded(ids) for side, ids in _ids(table, frame, roles).items()}
         if scored:
-            scores.append(_scores(table, frame, roles["score"]))
+            batch["score"] = _scores(table, frame, roles["score"])
         if "label" in roles:
-            labels.append(_labels(table, frame, texts["label"]))
+            batch["label"] = _labels(table, frame, roles["label"])
         elif "model_speaker" in roles:
             model, segment = (table.text(frame, roles[f"{side}_speaker"], "subject") for side in _SIDES)
-            labels.append((model == segment).to_numpy())
-        if set(_SIDES) <= set(texts.columns):
-            id_parts.append(texts.select(_SIDES))
-            kept = pl.DataFrame(
-                [frame[name] for name in reading.conditions if not frame[name].dtype.is_nested()]
-            )
-            condition_parts.append(kept.cast({pl.String: coded["condition"]}))
-    is_target = np.concatenate(labels) if labels else None
-    values = np.concatenate(scores) if scored else np.empty(0)
-    if not id_parts:
+            batch["label"] = (model == segment).to_numpy()
+        kept = (frame[name] for name in reading.conditions if has_ids and not frame[name].dtype.is_nested())
+        return batch, pl.DataFrame([condition_coder.coded(c) if c.dtype == pl.String else c for c in kept])
+
+    gathered: dict[str, Growing] = defaultdict(Growing)
+    condition_parts = []
+    for batch, conditions in table.batches(converted):
+        for role, column in batch.items():
+            gathered[role].append(numberings[role].places(column) if role in numberings else column)
+        condition_parts.append(conditions)
+    values, is_target = gathered["score"].values, gathered["label"].values if "label" in gathered else None
+    if not has_ids:
         return ScoreList(values, None, is_target, origin)
-    (models, rows), (segments, columns) = (numbered([part[side] for part in id_parts]) for side in _SIDES)
-    trials = TrialList(models, segments, rows, columns, is_target, origin=origin)
-    if condition_parts[0].width:
-        conditions = pl.concat(condition_parts).cast({pl.Categorical: pl.String})
-        if table.separator:
-            conditions = pl.DataFrame([typed(column) for column in conditions])
-        trials = replace(trials, conditions=conditions)
+    conditions = pl.concat(condition_parts).cast({pl.Categorical: pl.String})
+    if table.separator:
+        conditions = pl.DataFrame([typed(column) for column in conditions])
+    models, segments = (numberings[side].distinct() for side in _SIDES)
+    rows, columns = (gathered[side].values for side in _SIDES)
+    trials = TrialList(models, segments, rows, columns, is_target, conditions, origin)
     return ScoreList(values, trials, is_target, origin)
 
 
-def _texts(table: Table, frame: pl.DataFrame, roles: dict[str, str]) -> pl.DataFrame:
-    """The model, segment and label columns that the file has."""
-    texts = {role: table.text(frame, roles[role], role) for role in (*_SIDES, "label") if role in roles}
-    if "pair" in roles:
-        pairs = table.text(frame, roles["pair"], "pair")
-        if not (whole := pairs.str.contains(r"^[^*]+\*[^*]+$")).all():
-            row = first_true(~whole)
-            raise table.fault(frame, row, f"{shown(pairs[row])} is not two ids joined by *; correct it")
-        texts |= zip(_SIDES, pairs.str.split_exact("*", 1).struct.unnest(), strict=True)
-    return pl.DataFrame(texts)
+def _ids(table: Table, frame: pl.DataFrame, roles: dict[str, str]) -> dict[str, pl.Series]:
+    if "pair" not in roles:
+        return {side: table.text(frame, roles[side], side) for side in _SIDES}
+    pairs = table.text(frame, roles["pair"], "pair")
+    if not (whole := pairs.str.contains(r"^[^*]+\*[^*]+$")).all():
+        row = first_true(~whole)
+        raise table.fault(frame, row, f"{shown(pairs[row])} is not two ids joined by *; correct it")
+    return dict(zip(_SIDES, pairs.str.split_exact("*", 1).struct.unnest(), strict=True))
 
 
-def _labels(table: Table, frame: pl.DataFrame, labels: pl.Series) -> np.ndarray:
-    distinct = labels.unique(maintain_order=True)
-    codes = distinct.to_physical().to_numpy()
-    meanings = np.zeros(codes.max() + 1, bool)
-    for code, word in zip(codes, distinct, strict=True):
-        if word.lower() not in LABELS:
+def _labels(table: Table, frame: pl.DataFrame, name: str) -> np.ndarray:
+    """A file spells its labels in very few ways, so each spelling is matched in turn."""
+    words = table.text(frame, name, "label")
+    is_target = is_known = pl.repeat(False, len(words), eager=True)
+    while not is_known.all():
+        row = is_known.arg_min() or 0
+        if (word := words[row]).lower() not in LABELS:
             cause = f"the label {shown(word)} is unknown; use target and nontarget, or 1 and 0"
-            raise table.fault(
-                frame, first_true(labels.to_physical() == code), cause + _header_hint(table, word)
-            )
-        meanings[code] = LABELS[word.lower()]
-    return meanings.take(labels.to_physical().to_numpy())
+            raise table.fault(frame, row, cause + _header_hint(table, word))
+        is_word = words == word
+        is_known, is_target = is_known | is_word, is_target | is_word if LABELS[word.lower()] else is_target
+    return is_target.to_numpy()
 
 
 def _header_hint(table: Table, word: str) -> str:
