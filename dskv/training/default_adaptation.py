@@ -190,7 +190,7 @@ class _Refit:
         centres = np.vstack([part.speakers()[1] + part.mean for part in parts])
         (clusters, dim), mean = centres.shape, centres.mean(axis=0)
         speakers, vectors = PRIOR_SPEAKERS * dim, PRIOR_VECTORS * dim
-        scatter = added([part.count * (part.covariance() - part.between()) for part in parts])
+        scatter = added([part.count * (part.covariance() - part.between) for part in parts])
         within = (scatter + vectors * self.source.within) / (sizes.sum() - clusters + vectors)
         centres -= mean
         between = centres.T @ centres - (1 / sizes).sum() * within + speakers * self.source.between

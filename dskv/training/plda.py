@@ -35,8 +35,9 @@ def train_plda(
         )
         raise InputError(f"{statistics.origin}: cannot train with --rank {rank}, because {reason}")
     centre = offsets.mean(axis=0)
-    data = _Speakers(counts, (offsets - centre) @ basis.T)
-    if np.abs(data.means).max() < np.sqrt(NULL_PSI):
+    data = _Speakers.of(counts, offsets, centre, basis)
+    spread = data.means.T @ data.means / len(counts)
+    if spread.max() < NULL_PSI:
         raise InputError(
             f"{statistics.origin}: all speakers have the same mean, so PLDA cannot tell them apart"
         )
@@ -45,9 +46,9 @@ def train_plda(
         within = between = basis @ basis.T
     else:
         within = np.eye(len(basis)) * statistics.count / (statistics.count - len(counts))
-        between = data.means.T @ data.means / len(counts)
+        between = spread
     # The scatter about the model's mean: within speakers, which the basis made a multiple of I, and between.
-    weighted = data.means * np.sqrt(counts)[:, None]
+    weighted = data.means * np.sqrt(data.sizes[data.which, None])
     total = statistics.count * np.eye(len(basis)) + weighted.T @ weighted
     rows, likelihoods = np.eye(len(basis)), []
     log_volume = float(np.log(np.linalg.norm(basis, axis=1)).sum())
@@ -105,19 +106,40 @@ class _Posterior:
 
 @dataclass(frozen=True)
 class _Speakers:
-    counts: np.ndarray
+    """`speakers[k]` of them have `sizes[k]` vectors, and `which` gives the k of each row of `means`."""
+
+    sizes: np.ndarray
+    speakers: np.ndarray
+    which: np.ndarray
     means: np.ndarray
+
+    @classmethod
+    def of(cls, counts: np.ndarray, means: np.ndarray, centre: np.ndarray, basis: np.ndarray) -> "_Speakers":
+        """EM sees the speakers of one size only through the scatter of their means.
+
+        So a square root of that scatter stands for them, where it has fewer rows.
+        """
+        sizes, speakers = np.unique(counts, return_counts=True)
+        groups = []
+        for members in np.split(np.argsort(counts, kind="stable"), np.cumsum(speakers)[:-1]):
+            strips = ((means[members[run]] - centre) @ basis.T for run in spans(len(members), STRIP_SPEAKERS))
+            if len(members) > 2 * len(basis):
+                variances, directions = np.linalg.eigh(sum(strip.T @ strip for strip in strips))
+                groups.append((directions * np.sqrt(np.maximum(variances, 0))).T)
+            else:
+                groups.append(np.vstack(list(strips)))
+        return cls(sizes, speakers, np.arange(len(sizes)).repeat(list(map(len, groups))), np.vstack(groups))
 
     def posterior(self, rows: np.ndarray, psi: np.ndarray, moments: bool) -> _Posterior:
         """`rows` takes the means to the current basis."""
         psi = psi[psi > 0]
         rank, roots = len(psi), np.sqrt(psi)
-        sizes, which, speakers = np.unique(self.counts, return_inverse=True, return_counts=True)
+        sizes, which, speakers = self.sizes, self.which, self.speakers
         variance = 1 / (1 + sizes[:, None] * psi)
-        gain, size_roots = sizes[:, None] * variance * roots, np.sqrt(self.counts)[:, None]
+        gain, size_roots = sizes[:, None] * variance * roots, np.sqrt(sizes[which, None])
         log_spread = -speakers @ np.log(variance).sum(axis=1)
         products, cross = np.zeros((rank, rank)), np.zeros((len(rows), rank))
-        for strip in spans(len(self.counts), STRIP_SPEAKERS):
+        for strip in spans(len(which), STRIP_SPEAKERS):
             means = self.means[strip] @ rows.T
             means *= size_roots[strip]
             factors = gain[which[strip]]

@@ -1,6 +1,7 @@
 """The sums that every generative fit needs, from one distributed pass."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -38,11 +39,12 @@ class Statistics:
         assert self.speaker_counts is not None and self.speaker_means is not None
         return self.speaker_counts, self.speaker_means
 
+    @cached_property
     def between(self) -> np.ndarray:
         """The covariance of the speakers' means, each counted once a vector."""
         counts, means = self.speakers()
-        weighted = means * np.sqrt(counts / self.count)[:, None]
-        return weighted.T @ weighted
+        strips = (means[run] * np.sqrt(counts[run, None]) for run in spans(len(means), REDUCTION_ROWS))
+        return sum(strip.T @ strip for strip in strips) / self.count
 
     def whitening(self, covariance: np.ndarray) -> np.ndarray:
         """Rows that give `covariance` unit variance, widest direction first, without its null space."""
@@ -59,7 +61,7 @@ class Statistics:
             raise InputError(
                 f"{self.origin}: every speaker has one vector, and {purpose} needs some with more"
             )
-        variances, rows, unseen = self._directions(self.covariance() - self.between())
+        variances, rows, unseen = self._directions(self.covariance() - self.between)
         if not len(rows):
             raise InputError(
                 f"{self.origin}: each speaker's vectors are all equal, so {purpose} cannot be fitted"
@@ -98,10 +100,11 @@ def gather_statistics(
     )
     if speakers is None:
         return result
-    counts = np.bincount(speakers)
-    return replace(
-        result, speaker_counts=counts, speaker_means=total.speakers.sums / counts[:, None] - total.mean
-    )
+    # With many speakers this is the job's largest array, so it is changed in place.
+    counts, means = np.bincount(speakers), np.require(total.speakers.sums, requirements="W")
+    means /= counts[:, None]
+    means -= total.mean
+    return replace(result, speaker_counts=counts, speaker_means=means)
 
 
 @dataclass(frozen=True)

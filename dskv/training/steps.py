@@ -1,5 +1,6 @@
 """Transforms before they are fitted: what `--steps` names."""
 
+import functools
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -47,7 +48,7 @@ class Lda:
         rows, speakers = statistics.within_whitening("LDA"), len(statistics.speakers()[0])
         _require_dims(self, speakers - 1, f"the means of {speakers:,} speakers span", statistics.origin)
         _require_dims(self, len(rows), "the vectors span", statistics.origin)
-        _, directions = np.linalg.eigh(rows @ statistics.between() @ rows.T)
+        _, directions = np.linalg.eigh(rows @ statistics.between @ rows.T)
         return Projection(self.name, statistics.mean, directions.T[::-1][: self.dims] @ rows)
 
 
@@ -105,28 +106,30 @@ def fit_chain(
 
     Linear steps carry the statistics along, so only a length norm costs another pass.
     """
+    names = [step.name for step in steps] + ["plda"] * for_plda + [LengthNorm.name]
+    speakers = functools.cache(lambda: embeddings.speaker_codes(_labelled(names)[0].upper())[1])
     chain: Chain = ()
     statistics, dim = None, embeddings.dim
-    for place, step in enumerate(steps):
+
+    def gathered() -> Statistics:
+        """Just what the steps up to the next length norm, or the PLDA after them, will use."""
+        users = names[len(chain) : names.index(LengthNorm.name, len(chain))]
+        labels = speakers() if _labelled(users) else None
+        return gather_statistics(embeddings, chain, labels, scatter=set(users) != {Center.name})
+
+    for step, following in zip(steps, names[1:], strict=False):
         if isinstance(step, LengthNorm):
-            chain, statistics = (*chain, Rescale(math.sqrt(dim) if step.sqrt_dim else 1.0)), None
+            chain = *chain, Rescale(math.sqrt(dim) if step.sqrt_dim else 1.0)
             continue
-        statistics = statistics or _statistics_for(embeddings, chain, steps[place:], for_plda)
+        statistics = statistics or gathered()
         transform = step.fit(statistics)
-        chain, statistics = (*chain, transform), statistics.after(transform)
-        dim = len(statistics.mean)
-    return chain, (statistics or _statistics_for(embeddings, chain, [], True)) if for_plda else None
+        chain, dim = (*chain, transform), len(transform.matrix) if isinstance(transform, Projection) else dim
+        statistics = None if following == LengthNorm.name else statistics.after(transform)
+    return chain, (statistics or gathered()) if for_plda else None
 
 
-def _statistics_for(
-    embeddings: Embeddings, chain: Chain, steps: Sequence[Step], for_plda: bool
-) -> Statistics:
-    """Just what the steps up to the next length norm, or the PLDA after them, will use."""
-    names = [step.name for step in steps] + ["plda"] * for_plda + [LengthNorm.name]
-    users = names[: names.index(LengthNorm.name)]
-    labelled = [name.upper() for name in users if name in ("lda", "wccn", "plda")]
-    speakers = embeddings.speaker_codes(labelled[0])[1] if labelled else None
-    return gather_statistics(embeddings, chain, speakers, scatter=set(users) != {Center.name})
+def _labelled(names: Sequence[str]) -> list[str]:
+    return [name for name in names if name in (Lda.name, Wccn.name, "plda")]
 
 
 def _require_dims(step: Whiten | Lda, available: int, reason: str, origin: str) -> None:
