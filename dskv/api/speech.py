@@ -11,6 +11,7 @@ import polars as pl
 from dskv.api.inputs import Labels, is_path
 from dskv.data.embeddings import Embeddings
 from dskv.data.ids import as_text
+from dskv.data.locations import PathLike, is_url
 from dskv.data.store import names_store, open_store
 from dskv.errors import InputError, require_choice
 from dskv.formats.recordings import list_segments
@@ -33,6 +34,11 @@ def as_model(value: Any, *kinds: type) -> Any:
         needed = "train-extractor" if Extractor in kinds else "train-ubm or train-extractor"
         raise InputError(f"{value if is_path(value) else 'the model'} is not a model from dskv {needed}")
     return model
+
+
+def is_feature_store(path: PathLike) -> bool:
+    """A folder of audio is never at a URL."""
+    return names_store(path) or is_url(path) or Path(path, "zarr.json").is_file()
 
 
 @dataclass(frozen=True)
@@ -66,9 +72,7 @@ class SpeechReader:
         return speech
 
     def _open(self, value: Any, settings: FeatureSettings | None, role: str, where: str | None) -> Speech:
-        if is_path(value) and (
-            names_store(value) or "://" in str(value) or Path(value, "zarr.json").is_file()
-        ):
+        if is_path(value) and is_feature_store(value):
             value = Features.from_store(open_store(value, "features"))
         elif isinstance(value, Mapping) and not any(map(is_path, value.values())):
             value = _features_in_memory(value, role)

@@ -14,10 +14,9 @@ from dskv.api.inputs import Labels, as_embeddings
 from dskv.data.arrays import content_hash
 from dskv.data.embeddings import Embeddings
 from dskv.data.simulation import simulate_challenge, simulate_embeddings
-from dskv.data.store import is_store
 from dskv.errors import InputError
-from dskv.experiment.outputs import Outputs, file_hash, file_name, fingerprint
-from dskv.experiment.reading import for_stream, naming, place
+from dskv.experiment.messages import naming, place
+from dskv.experiment.outputs import Outputs, file_hash, file_name, recipe_hash
 from dskv.experiment.schema import Data, Experiment
 
 Streams = tuple[str, ...]
@@ -33,34 +32,32 @@ class DataSets:
         self.experiment, self.outputs = experiment, outputs
         self.key, self.open = functools.cache(self._key), functools.cache(self._open)
         self.labels_key = functools.cache(self._labels_key)
-        self._extractor, self._audio_key = (
-            functools.cache(self._kept_extractor),
-            functools.cache(self._hash_audio),
-        )
+        self._extractor = functools.cache(self._kept_extractor)
+        self._audio_key = functools.cache(self._hash_audio)
         self._challenge, self._read = functools.cache(simulate_challenge), functools.cache(as_embeddings)
 
     def _key(self, name: str, streams: Streams) -> str:
         if len(streams) > 1:
-            return fingerprint([self.key(name, (stream,)) for stream in streams])
+            return recipe_hash([self.key(name, (stream,)) for stream in streams])
         data, stream = self.experiment.data[name], streams[0]
         with naming(place("data", name)):
             if data.audio:
-                return fingerprint(self._kept_ivectors(name, stream)[1], data.sample)
+                return recipe_hash(self._kept_ivectors(name, stream)[1], data.sample)
             labels = self.labels_key(name, stream)
             if data.path is None:
-                return fingerprint(labels, self.experiment.stream_names.index(stream))
-            return fingerprint(labels, content_hash(self.open(name, streams).vectors))
+                return recipe_hash(labels, self.experiment.stream_names.index(stream))
+            return recipe_hash(labels, content_hash(self.open(name, streams).vectors))
 
     def _labels_key(self, name: str, stream: str) -> str:
         data = self.experiment.data[name]
         with naming(place("data", name)):
             if data.audio:
-                return fingerprint(self._audio_key(name), data.sample)
+                return recipe_hash(self._audio_key(name), data.sample)
             if data.path is None:
-                return fingerprint(data.simulate, data.challenge, _selection(data), data.sample)
+                return recipe_hash(data.simulate, data.challenge, _selection(data), data.sample)
             vectors = self.open(name, (stream,))
             table = pl.DataFrame([vectors.ids.rename(""), *vectors.metadata])
-            return fingerprint(
+            return recipe_hash(
                 table.dtypes, content_hash(np.frombuffer(table.write_csv().encode(), np.uint8))
             )
 
@@ -75,7 +72,7 @@ class DataSets:
                 whole = self._simulated(data, stream)
                 whole = replace(whole, origin=" ".join(filter(None, ("synthetic data:", name, stream))))
             else:
-                whole = self._read(for_stream(data.path, stream), "the data")
+                whole = self._read(data.path_of(stream), "the data")
             labels = Labels(data.utt2spk, data.metadata)
             chosen = labels.apply(whole, data.where)
             labels.require_used()
@@ -90,17 +87,18 @@ class DataSets:
         return replace(made, metadata=made.metadata.with_columns(takes))
 
     def _hash_audio(self, name: str) -> str:
+        from dskv.api.speech import is_feature_store
         from dskv.formats.recordings import list_recordings
 
         data = self.experiment.data[name]
         assert data.audio is not None
-        if is_store(data.audio) and Path(data.audio, "zarr.json").exists():
+        if is_feature_store(data.audio):
             content: Any = file_hash(data.audio)
         else:
             # A missing recording is for the front end to refuse or to skip.
             files = list_recordings(data.audio).iter_rows()
             content = [(id, Path(path).is_file() and file_hash(path)) for id, path in files]
-        return fingerprint(content, _selection(data), data.channel, data.skip_bad)
+        return recipe_hash(content, _selection(data), data.channel, data.skip_bad)
 
     def _kept_extractor(self, stream: str) -> tuple[Path, str]:
         """Its store and its key."""
@@ -116,7 +114,7 @@ class DataSets:
             train_extractor(data.audio, **options, **_reading(data)).save(path, overwrite=True)
 
         with naming(place("extractors", stream)):
-            key = fingerprint(options, self._audio_key(extractor.train))
+            key = recipe_hash(options, self._audio_key(extractor.train))
             return self.outputs.keep(f"extractors/{file_name(stream)}.zarr", key, write), key
 
     def _kept_ivectors(self, name: str, stream: str) -> tuple[Path, str]:
@@ -127,7 +125,7 @@ class DataSets:
         def write(path: Path) -> None:
             save_embeddings(extract(data.audio, model, **_reading(data)), path, overwrite=True)
 
-        key = fingerprint(model_key, self._audio_key(name))
+        key = recipe_hash(model_key, self._audio_key(name))
         return self.outputs.keep(f"vectors/{file_name(name, stream)}.zarr", key, write), key
 
 

@@ -3,19 +3,31 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    model_validator,
+)
+
+from dskv.data.locations import is_url
+from dskv.errors import InputError
+from dskv.metrics.costs import Cost, choose_cost
 
 STREAM = "{stream}"
 T = TypeVar("T")
 
 
 def _beside_the_file(path: str, info: ValidationInfo) -> str:
-    return path if "://" in path else str(Path(info.context or "") / Path(path).expanduser())
+    return path if is_url(path) else str(Path(info.context or "") / Path(path).expanduser())
 
 
-def _existing(path: str) -> str:
-    if "://" not in path and STREAM not in path and not Path(path).exists():
-        raise ValueError(f"{path} does not exist; paths are relative to the experiment file")
+def existing(path: str) -> str:
+    if not is_url(path) and STREAM not in path and not Path(path).exists():
+        raise InputError(f"{path} does not exist; paths are relative to the experiment file")
     return path
 
 
@@ -28,7 +40,7 @@ def _keyed(value: Any) -> Any:
 
 
 Location = Annotated[str, Field(min_length=1), AfterValidator(_beside_the_file)]
-File = Annotated[Location, AfterValidator(_existing)]
+File = Annotated[Location, AfterValidator(existing)]
 # One path for all, kept under the name "", or a table with one for each stream or set of trials.
 FileForEach = Annotated[dict[str, File], BeforeValidator(_keyed)]
 Several = Annotated[list[T], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]
@@ -51,3 +63,23 @@ class Section(BaseModel):
         for name in (name for name in names if name in self.model_fields_set):
             if needed not in self.model_fields_set:
                 raise ValueError(f"{name} goes with {needed}")
+
+
+class Costs(Section):
+    name: str | None = None
+    p_target: Several[float] | None = None
+    c_miss: float | None = None
+    c_fa: float | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> "Costs":
+        self.chosen()
+        return self
+
+    def chosen(self) -> Cost:
+        return choose_cost(self.name, self.p_target, self.c_miss, self.c_fa)
+
+
+NamedCost = Annotated[
+    Costs, BeforeValidator(lambda value: {"name": value} if isinstance(value, str) else value)
+]

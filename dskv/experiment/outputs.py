@@ -12,7 +12,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from dskv.data.output import PathLike, check_output
+import numpy as np
+
+from dskv.data.locations import PathLike, is_url
+from dskv.data.output import check_output
+from dskv.data.store import open_store
+from dskv.engine.records import from_bytes, to_bytes
+from dskv.engine.settings import work_folder
+from dskv.engine.sharing import stored
 from dskv.errors import InputError
 from dskv.formats.files import reading, staged
 from dskv.version import __version__
@@ -22,23 +29,26 @@ LONGEST_NAME = 60
 logger = logging.getLogger("dskv")
 
 
-def fingerprint(*recipe: Any) -> str:
+def recipe_hash(*recipe: Any) -> str:
     """A name that changes with any part of the recipe, and with dskv's version."""
-    return hashlib.sha256(
-        json.dumps([__version__, *recipe], sort_keys=True, default=repr).encode()
-    ).hexdigest()[:32]
+    text = json.dumps([__version__, *recipe], sort_keys=True, default=repr)
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
 def file_hash(path: PathLike) -> str:
     """A hash of a file's bytes, or of all the files in a folder."""
-    if "://" in str(path):
-        from dskv.data.store import open_store
-
-        return fingerprint(open_store(path).record)
+    if is_url(path):
+        return recipe_hash(open_store(path).record)
     if Path(path).is_dir():
-        return fingerprint([(each.name, file_hash(each)) for each in sorted(Path(path).iterdir())])
+        return recipe_hash([(each.name, file_hash(each)) for each in sorted(Path(path).iterdir())])
     with reading(path, "a file"), Path(path).open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def remembered(name: str, make: Callable[[], Any]) -> Any:
+    """The value that the work folder keeps under `name`, which `make` supplies the first time."""
+    kept = stored(work_folder(), name, lambda: np.frombuffer(to_bytes(make()), np.uint8))
+    return from_bytes(kept[...].data)
 
 
 def file_name(*names: str) -> str:
@@ -104,7 +114,7 @@ class Outputs:
         return path
 
     def keep_text(self, name: str, text: str) -> Path:
-        return self.keep(name, fingerprint(text), lambda path: _write_text(path, text), logging.DEBUG)
+        return self.keep(name, recipe_hash(text), lambda path: _write_text(path, text), logging.DEBUG)
 
     @contextmanager
     def doing(self, work: str, level: int = logging.INFO) -> Iterator[None]:

@@ -3,6 +3,7 @@
 import functools
 import json
 import logging
+import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,10 +12,10 @@ from dskv.api.studies import Study
 from dskv.data.output import PathLike
 from dskv.engine.cluster import cluster
 from dskv.engine.settings import chosen_work_folder
-from dskv.experiment import schema
-from dskv.experiment.outputs import Outputs, file_hash, file_name, fingerprint
-from dskv.experiment.reading import input_paths, naming, place, read_experiment
-from dskv.experiment.records import remembered
+from dskv.experiment import kinds, schema
+from dskv.experiment.messages import naming, place
+from dskv.experiment.outputs import Outputs, file_hash, file_name, recipe_hash, remembered
+from dskv.experiment.reading import read_experiment
 from dskv.experiment.systems import Systems
 from dskv.experiment.tables import laid_out
 from dskv.formats.result_tables import write_table
@@ -67,14 +68,17 @@ def run(path: PathLike, *, output: PathLike | None = None, overwrite: bool = Fal
     """
     experiment, file = read_experiment(path), Path(path)
     folder = Path(output or experiment.output or file.with_name(f"{file.stem}-results"))
-    outputs = Outputs(folder, overwrite, file, [file, *input_paths(experiment)])
+    outputs = Outputs(folder, overwrite, file, [file, *experiment.input_paths()])
     with cluster(work_dir=chosen_work_folder() or outputs.folder / "work"), naming(f"{path}:"):
-        return _Run(experiment, outputs, experiment.title or file.stem).outcome()
+        return _Run(experiment, outputs, file).outcome()
 
 
 class _Run:
-    def __init__(self, experiment: schema.Experiment, outputs: Outputs, title: str) -> None:
-        self.experiment, self.outputs, self.title = experiment, outputs, title
+    def __init__(self, experiment: schema.Experiment, outputs: Outputs, file: Path) -> None:
+        self.experiment, self.outputs, self.title = experiment, outputs, experiment.title or file.stem
+        # A report shows these names, though no figure depends on them.
+        paths = [os.path.relpath(path, file.parent) for path in experiment.input_paths()]
+        self.input_names = [*paths, *experiment.data, *experiment.stream_names]
         self.systems = Systems(experiment, outputs)
         self.cost = experiment.cost.chosen() if experiment.cost else Cost()
         self._study = functools.cache(self._new_study)
@@ -84,10 +88,10 @@ class _Run:
         for on in experiment.evaluated:
             outputs.require_free(self._file("report", on, ".html"))
         # Every input is opened before anything is trained, so that a faulty one is refused early.
-        keys = {on: {name: self._key(name, on) for name in experiment.systems} for on in experiment.evaluated}
+        keys = {on: self._keys(on) for on in experiment.evaluated}
         for name, system in experiment.systems.items():
             self.systems.keep_model(name)
-            if isinstance(system, schema.Fused) and system.train in keys:
+            if isinstance(system, kinds.Fused) and system.train in keys:
                 logger.warning(
                     "%s is measured on %s, the trials that trained it, so its figures are too good",
                     name,
@@ -110,20 +114,22 @@ class _Run:
     def _title(self, on: str) -> str:
         return f"{self.title}: {on}" if len(self.experiment.evaluated) > 1 else self.title
 
-    def _key(self, name: str, on: str) -> str:
+    def _keys(self, on: str) -> dict[str, str]:
         report = self.experiment.report
         labels = [[*map(file_hash, paths)] for paths in (report.utt2spk, report.metadata)]
         settings = report.by, report.ci, report.level, report.draws, report.seed
-        lent = self.systems.labels_key(on)
-        return fingerprint(self.systems.scores_key(name, on), self.cost, settings, labels, lent)
+        shared = self.cost, settings, labels, self.systems.labels_key(on)
+        return {
+            name: recipe_hash(self.systems.scores_key(name, on), shared) for name in self.experiment.systems
+        }
 
     def _new_study(self, on: str) -> Study:
         scores = {name: self.systems.scores(name, on) for name in self.experiment.systems}
         with naming(place("trials", on)):
             return Study.of(scores, None, self.experiment.report.utt2spk, self.experiment.report.metadata)
 
-    def _measured(self, name: str, on: str, key: str) -> tuple[Analysis, dict[str, str], list[str]]:
-        """The analysis, how the scores were made, and remarks on the intervals."""
+    def _measured(self, name: str, on: str, key: str) -> tuple[Analysis, list[str]]:
+        """The analysis, and remarks on the intervals."""
 
         def measure() -> Any:
             study, report = self._study(on), self.experiment.report
@@ -131,15 +137,15 @@ class _Run:
             bootstrap, remarks = study.resampling(wanted, is_optional=True)
             with naming(place("systems", name)), self.outputs.doing(f"measured {name} on {on}"):
                 analysis = study.analyse(name, self.cost, FALSE_ALARM_RATES, report.by, bootstrap, True)
-            return analysis, study.facts(name), remarks
+            return analysis, remarks
 
         return remembered(f"measured-{key}", measure)
 
     def _comparison(self, measured: dict[str, Any]) -> SystemComparison:
         report = self.experiment.report
-        results = {name: analysis.result for name, (analysis, _, _) in measured.items()}
+        results = {name: analysis.result for name, (analysis, _) in measured.items()}
         baseline = report.baseline or next(iter(report.systems or results))
-        return SystemComparison(results, baseline, tuple(measured[baseline][2]))
+        return SystemComparison(results, baseline, tuple(measured[baseline][1]))
 
     def _keep_scores(self, on: str) -> None:
         ending = self.experiment.save_scores
@@ -148,7 +154,7 @@ class _Run:
             scores = functools.partial(self.systems.scores, name, on)
             if ending:
                 self.outputs.keep(f"scores/{stem}.{ending}", key, functools.partial(_write_scores, scores))
-            if isinstance(system, schema.Switched):
+            if isinstance(system, kinds.Switched):
                 self.outputs.keep(f"choices/{stem}.tsv", key, functools.partial(_write_choices, scores))
 
     def _keep_comparison(self, comparison: SystemComparison, on: str) -> None:
@@ -164,10 +170,13 @@ class _Run:
         def write(path: Path) -> None:
             from dskv.reports.page import Report
 
-            analyses, facts = ({name: parts[part] for name, parts in shown.items()} for part in (0, 1))
+            analyses = {name: analysis for name, (analysis, _) in shown.items()}
+            facts = {name: self._study(on).facts(name) for name in shown}
             Report(title, comparison, analyses, facts).save(path, overwrite=True)
 
-        key = fingerprint(title, comparison.baseline, [(name, keys[name]) for name in shown])
+        key = recipe_hash(
+            title, comparison.baseline, self.input_names, [(name, keys[name]) for name in shown]
+        )
         return self.outputs.keep(self._file("report", on, ".html"), key, write)
 
     def _keep_tables(self, comparisons: dict[str, SystemComparison]) -> list[Table]:

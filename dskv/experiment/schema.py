@@ -2,26 +2,29 @@
 
 # ruff: noqa: RUF012 (pydantic copies its defaults)
 
+import itertools
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import (
-    BeforeValidator,
-    Discriminator,
-    Field,
-    Tag,
-    model_validator,
+from pydantic import BeforeValidator, Field, model_validator
+
+from dskv.errors import InputError, require_choice
+from dskv.experiment.fields import (
+    STREAM,
+    Count,
+    File,
+    FileForEach,
+    Location,
+    NamedCost,
+    Section,
+    Seed,
+    Several,
 )
-
-from dskv.errors import require_choice
-from dskv.experiment.fields import Count, File, FileForEach, Location, Section, Seed, Several, one_of
-from dskv.metrics.costs import Cost, choose_cost
+from dskv.experiment.kinds import AnySystem, Fused
 from dskv.metrics.intervals import DRAWS, LEVEL
-from dskv.scoring.normalisation import METHODS
-from dskv.scoring.switching import MEASURES
-from dskv.scoring.system import ENROLL_RULES
-from dskv.training.fitting import SCORER_OPTIONS
-from dskv.training.steps import parse_steps
 
+NAMED_SECTIONS = ("extractors", "data", "trials", "systems")
+PATH_KEYS = ("path", "audio", "utt2spk", "metadata", "model", "enroll_map", "key", "scores")
 MAX_SIMULATED_VALUES = 1 << 32
 
 
@@ -67,6 +70,12 @@ class Data(Section):
         self.require_with("audio", "channel", "skip_bad")
         return self
 
+    def path_of(self, stream: str) -> str:
+        paths = self.path or {}
+        if (path := paths.get(stream, paths.get(""))) is None:
+            raise InputError(f"path: there is none for the stream {stream!r}")
+        return path.replace(STREAM, stream)
+
 
 class Extractor(Section):
     """`settings` holds the other feature settings."""
@@ -110,164 +119,6 @@ class Trials(Section):
         return self
 
 
-class Costs(Section):
-    name: str | None = None
-    p_target: Several[float] | None = None
-    c_miss: float | None = None
-    c_fa: float | None = None
-
-    @model_validator(mode="after")
-    def _check(self) -> "Costs":
-        self.chosen()
-        return self
-
-    def chosen(self) -> Cost:
-        return choose_cost(self.name, self.p_target, self.c_miss, self.c_fa)
-
-
-NamedCost = Annotated[
-    Costs, BeforeValidator(lambda value: {"name": value} if isinstance(value, str) else value)
-]
-
-
-class Scoring(Section):
-    """The settings of any back end that need no training."""
-
-    enroll_rule: one_of(ENROLL_RULES) | None = None  # type: ignore[valid-type]
-    ignore_counts: bool | None = None
-    plda_norm: str | None = None
-    norm: one_of(METHODS) | None = None  # type: ignore[valid-type]
-    cohort: str | None = None
-    top: Count | None = None
-    cohort_means: bool = False
-
-    @model_validator(mode="after")
-    def _check_norm(self) -> "Scoring":
-        self.require_with("cohort", "norm")
-        self.require_with("norm", "cohort", "top", "cohort_means")
-        return self
-
-
-class Trained(Scoring):
-    """Several streams are concatenated. With neither `train` nor `model`, it is plain cosine scoring."""
-
-    stream: Several[str] = []
-    train: str | None = None
-    model: File | None = None
-    steps: Several[str] | None = None
-    scorer: one_of(SCORER_OPTIONS) = "cosine"  # type: ignore[valid-type]
-    neighbors: Count | None = None
-    measure: Literal["cosine", "euclidean"] | None = None
-    rank: Count | None = None
-    iterations: Count | None = None
-    kaldi_conventions: bool = False
-
-    @model_validator(mode="after")
-    def _check(self) -> "Trained":
-        if self.train and self.model:
-            raise ValueError("give train or model, not both")
-        self.require_with("train", "steps", "neighbors", "measure", "rank", "iterations", "kaldi_conventions")
-        if self.scorer != "cosine":
-            self.require_with("train", "scorer")
-        parse_steps(self.steps and ",".join(self.steps))
-        return self
-
-
-class Discriminative(Scoring):
-    train_dt: str
-    train: str
-    params: Literal["four", "full"] = "four"
-    loss: Literal["logistic", "hinge"] = "logistic"
-    pull: float | None = None
-    iterations: Count | None = None
-    cost: NamedCost | None = None
-
-
-class Adapted(Scoring):
-    adapt: str
-    train: str
-    method: str = "default"
-    params: Literal["four", "full"] | None = None
-    cosine_weight: float | None = None
-    rounds: Count | None = None
-    pull: float | None = None
-    quantile: float | None = None
-    speakers: Count | None = None
-    within_share: float | None = None
-    between_share: float | None = None
-    weight: float | None = None
-    keep_center: bool = False
-    cost: NamedCost | None = None
-
-    @model_validator(mode="after")
-    def _check(self) -> "Adapted":
-        from dskv.training.adapting import METHODS as ADAPTATIONS
-
-        require_choice(self.method, ADAPTATIONS, "adaptation method")
-        return self
-
-
-class Fused(Section):
-    """`train` names a set of trials, and `cohort` a set of data."""
-
-    fuse: Annotated[list[str], Field(min_length=1)] | None = None
-    calibrate: str | None = None
-    weights: list[float] | None = None
-    train: str | None = None
-    cost: NamedCost | None = None
-    quality: Several[str] = []
-    cohort: str | None = None
-    top: Count | None = None
-
-    @model_validator(mode="after")
-    def _check(self) -> "Fused":
-        self.require_one("fuse", "calibrate")
-        self.require_one("weights", "train")
-        self.require_with("train", "cost", "quality", "cohort", "top")
-        if self.weights is not None and len(self.weights) != len(inputs_of(self)):
-            raise ValueError(f"there are {len(self.weights)} weights for {len(inputs_of(self))} systems")
-        return self
-
-
-class Switched(Section):
-    switch: Annotated[list[str], Field(min_length=2)]
-    choose_by: one_of(MEASURES) = "euclidean"  # type: ignore[valid-type]
-    neighbors: Count | None = None
-    standardise: bool | None = None
-
-
-class Given(Section):
-    """Scores from another tool."""
-
-    scores: FileForEach
-    format: str | None = None
-    columns: dict[str, str] | None = None
-
-
-def _kind(system: Any) -> str:
-    keys = ("train_dt", "adapt", "fuse", "calibrate", "switch", "scores")
-    found = next((key for key in keys if isinstance(system, dict) and key in system), "train")
-    return found.replace("calibrate", "fuse")
-
-
-System = Annotated[
-    Annotated[Trained, Tag("train")]
-    | Annotated[Discriminative, Tag("train_dt")]
-    | Annotated[Adapted, Tag("adapt")]
-    | Annotated[Fused, Tag("fuse")]
-    | Annotated[Switched, Tag("switch")]
-    | Annotated[Given, Tag("scores")],
-    Discriminator(_kind),
-]
-
-
-def inputs_of(system: Section) -> list[str]:
-    """The systems that this one is made from."""
-    keys = ("train_dt", "adapt", "calibrate", "fuse", "switch")
-    found: Any = next((value for key in keys if (value := getattr(system, key, None)) is not None), [])
-    return [found] if isinstance(found, str) else found
-
-
 class Report(Section):
     trials: Several[str] = []
     systems: list[str] = []
@@ -300,7 +151,7 @@ class Experiment(Section):
     extractors: dict[str, Extractor] = {}
     data: dict[str, Data] = {}
     trials: Annotated[dict[str, Trials], Field(min_length=1)]
-    systems: Annotated[dict[str, System], Field(min_length=1)]
+    systems: Annotated[dict[str, AnySystem], Field(min_length=1)]
     report: Report = Field(default_factory=Report)
     tables: list[Table] = []
 
@@ -316,3 +167,16 @@ class Experiment(Section):
         return (
             self.report.trials or [name for name in self.trials if name not in training] or list(self.trials)
         )
+
+    def input_paths(self) -> list[Path]:
+        """Every file and store that it names as an input."""
+        entries, paths = (
+            [each for name in NAMED_SECTIONS for each in getattr(self, name).values()],
+            list[str](),
+        )
+        for entry, key in itertools.product([*entries, self.report], PATH_KEYS):
+            value: Any = getattr(entry, key, None) or []
+            paths += (
+                value.values() if isinstance(value, dict) else [value] if isinstance(value, str) else value
+            )
+        return [Path(path.replace(STREAM, stream)) for path in paths for stream in self.stream_names]

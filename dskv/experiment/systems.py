@@ -15,26 +15,14 @@ from dskv.data.enrolment import Enrolment
 from dskv.data.store import is_store
 from dskv.data.trials import TrialList
 from dskv.errors import InputError
-from dskv.experiment import schema
+from dskv.experiment import kinds
 from dskv.experiment.data import DataSets, Streams
-from dskv.experiment.outputs import Outputs, file_hash, file_name, fingerprint
-from dskv.experiment.reading import BACK_ENDS, naming, place
-from dskv.experiment.schema import Experiment, inputs_of
+from dskv.experiment.messages import naming, place
+from dskv.experiment.outputs import Outputs, file_hash, file_name, recipe_hash
+from dskv.experiment.schema import Experiment
 
 # Keys that name other things. What those hold is hashed in their place.
-REFERENCES = (
-    "stream",
-    "train",
-    "model",
-    "cohort",
-    "cost",
-    "train_dt",
-    "adapt",
-    "fuse",
-    "calibrate",
-    "switch",
-)
-SCORING = tuple(schema.Scoring.model_fields)
+REFERENCES = ("stream", "train", "model", "cohort", "cost", *kinds.INPUT_KEYS)
 
 
 class Systems:
@@ -49,7 +37,7 @@ class Systems:
     def keep_model(self, name: str) -> None:
         """Have the system's model in the output folder, if it has one."""
         system = self.experiment.systems[name]
-        if isinstance(system, schema.Switched | schema.Given):
+        if isinstance(system, kinds.Switched | kinds.Given):
             return
         if not self.outputs.is_current(_model_file(name), self.model_key(name)):
             self.model(name)
@@ -59,66 +47,66 @@ class Systems:
         trials, known = self.experiment.trials[on], []
         for name, system in self.experiment.systems.items():
             with naming(place("systems", name)):
-                if isinstance(system, BACK_ENDS):
+                if isinstance(system, kinds.BackEnd):
                     sides = filter(None, (trials.enroll, trials.test))
                     known += [
                         self.data.labels_key(side, each) for side in sides for each in self._streams(name)
                     ]
-                elif isinstance(system, schema.Given):
+                elif isinstance(system, kinds.Given):
                     path = self._score_file(system, on)
                     known += [self._file_hash(path)] if trials.key is None or is_store(path) else []
-        return fingerprint(list(dict.fromkeys(known)))
+        return recipe_hash(list(dict.fromkeys(known)))
 
     def _model_key(self, name: str) -> str:
         system: Any = self.experiment.systems[name]
         recipe = [type(system).__name__, system.given(*REFERENCES, "scores"), self._cost(system)]
-        if isinstance(system, schema.Fused):
-            recipe += [inputs_of(system)]
-            recipe += [self.scores_key(each, system.train) for each in inputs_of(system) if system.train]
-        elif isinstance(system, BACK_ENDS):
-            recipe += map(self.model_key, inputs_of(system))
+        if isinstance(system, kinds.Fused):
+            recipe += [system.inputs]
+            recipe += [self.scores_key(each, system.train) for each in system.inputs if system.train]
+        elif isinstance(system, kinds.BackEnd):
+            recipe += map(self.model_key, system.inputs)
             recipe += [system.train and self.data.key(system.train, self._streams(name))]
         if path := getattr(system, "model", None):
             recipe += [self._file_hash(path)]
         if cohort := getattr(system, "cohort", None):
             recipe += [self.data.key(cohort, self._streams(name))]
-        return fingerprint(recipe)
+        return recipe_hash(recipe)
 
     def _scores_key(self, name: str, on: str) -> str:
         system, trials = self.experiment.systems[name], self.experiment.trials[on]
         recipe: list[Any] = [self.model_key(name), trials.given("enroll", "test", "enroll_map", "key")]
         recipe += [path and self._file_hash(path) for path in (trials.key, trials.enroll_map)]
-        if isinstance(system, schema.Given):
+        if isinstance(system, kinds.Given):
             recipe += [self._file_hash(self._score_file(system, on))]
-        elif isinstance(system, BACK_ENDS) and trials.enroll is None:
+        elif isinstance(system, kinds.BackEnd) and trials.enroll is None:
             raise InputError(f"it scores vectors, so {place('trials', on)} needs the key 'enroll'")
-        elif isinstance(system, BACK_ENDS):
+        elif isinstance(system, kinds.BackEnd):
             recipe += [
                 side and self.data.key(side, self._streams(name)) for side in (trials.enroll, trials.test)
             ]
         else:
-            recipe += [(each, self.scores_key(each, on)) for each in inputs_of(system)]
-        return fingerprint(recipe)
+            recipe += [(each, self.scores_key(each, on)) for each in system.inputs]
+        return recipe_hash(recipe)
 
     def _model(self, name: str) -> Any:
-        is_fusion, made = isinstance(self.experiment.systems[name], schema.Fused), []
+        is_fusion, made = isinstance(self.experiment.systems[name], kinds.Fused), []
 
         def write(path: Path) -> None:
             made.append(self._fusion(name) if is_fusion else self._backend(name))
             made[0].save(path, overwrite=True)
 
         path = self.outputs.keep(_model_file(name), self.model_key(name), write)
-        return made[0] if made else Fusion.load(path) if is_fusion else backends.load(path)
+        return made[0] if made else backends.load(path)
 
     def _backend(self, name: str) -> Backend:
         system: Any = self.experiment.systems[name]
-        streams, options = self._streams(name), system.given(*REFERENCES, *SCORING)
+        streams, options = self._streams(name), system.given(*REFERENCES, *kinds.BackEnd.model_fields)
         vectors = system.train and self.data.open(system.train, streams)
-        if not isinstance(system, schema.Trained):
+        if not isinstance(system, kinds.Trained):
             from dskv.api.adaptation import adapt, train_dt
 
-            fit: Any = adapt if isinstance(system, schema.Adapted) else train_dt
-            backend = fit(self.model(inputs_of(system)[0]), vectors, cost=self._cost(system), **options)
+            fit: Any = adapt if isinstance(system, kinds.Adapted) else train_dt
+            backend = fit(self.model(system.inputs[0]), vectors, cost=self._cost(system), **options)
         elif system.train:
             backend = backends.train(vectors, **options | {"steps": system.steps and ",".join(system.steps)})
         else:
@@ -146,30 +134,32 @@ class Systems:
 
     def _scores(self, name: str, on: str) -> Scores:
         system, trials = self.experiment.systems[name], self.experiment.trials[on]
-        if isinstance(system, schema.Switched):
+        if isinstance(system, kinds.Switched):
             return combining.switch(self._inputs(name, on), **system.given("switch"))
-        if isinstance(system, schema.Fused):
+        if isinstance(system, kinds.Fused):
             return self.model(name).apply(self._inputs(name, on))
         listed = self._listed(on)
-        if isinstance(system, schema.Given):
+        if isinstance(system, kinds.Given):
             scores = read_scores(self._score_file(system, on), trials=listed, **system.given("scores"))
             return scores if listed is None else scores.select(listed)
         assert trials.enroll is not None
         streams = self._streams(name)
-        enroll, test = (side and self.data.open(side, streams) for side in (trials.enroll, trials.test))
-        assert not isinstance(enroll, str | None)
+        enroll, test = (
+            self.data.open(trials.enroll, streams),
+            trials.test and self.data.open(trials.test, streams),
+        )
         groups = Enrolment(enroll.speakers("enroll_speakers"), enroll.ids) if trials.enroll_speakers else None
         return self.model(name).score(enroll, test, enroll_map=groups or trials.enroll_map, trials=listed)
 
     def _inputs(self, name: str, on: str) -> dict[str, Scores]:
-        return {each: self.scores(each, on) for each in inputs_of(self.experiment.systems[name])}
+        return {each: self.scores(each, on) for each in self.experiment.systems[name].inputs}
 
     def _trial_list(self, on: str) -> TrialList | None:
         trials = self.experiment.trials[on]
         with naming(place("trials", on)):
             return None if trials.key is None else as_trials(trials.key, trials.format, trials.columns)
 
-    def _score_file(self, system: schema.Given, on: str) -> str:
+    def _score_file(self, system: kinds.Given, on: str) -> str:
         if on not in system.scores and not ("" in system.scores and len(self.experiment.trials) == 1):
             raise InputError(
                 f'there is no file for the trials {on!r}: write scores = {{ {on} = "PATH", ... }}'
@@ -179,14 +169,14 @@ class Systems:
     def _streams(self, name: str) -> Streams:
         """A system made from others has the streams of the first."""
         system = self.experiment.systems[name]
-        for first in inputs_of(system):
-            return self._streams(first)
+        if system.inputs:
+            return self._streams(system.inputs[0])
         return tuple(getattr(system, "stream", None) or self.experiment.stream_names[:1])
 
     def _cost(self, system: Any) -> Any:
         """What a system trains for: its own cost, or the experiment's if its method takes one."""
         takes_one = "cost" in type(system).model_fields and system.train is not None
-        if isinstance(system, schema.Adapted):
+        if isinstance(system, kinds.Adapted):
             from dskv.training.adapting import METHODS
 
             takes_one = "cost" in METHODS[system.method].options

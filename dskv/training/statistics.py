@@ -44,7 +44,7 @@ class Statistics:
         """The covariance of the speakers' means, each counted once a vector."""
         counts, means = self.speakers()
         strips = (means[run] * np.sqrt(counts[run, None]) for run in spans(len(means), REDUCTION_ROWS))
-        return sum(strip.T @ strip for strip in strips) / self.count
+        return sum((strip.T @ strip for strip in strips), np.zeros(1)) / self.count
 
     def whitening(self, covariance: np.ndarray) -> np.ndarray:
         """Rows that give `covariance` unit variance, widest direction first, without its null space."""

@@ -142,6 +142,18 @@ def test_a_rerun_does_only_what_changed(small, tmp_path_factory):
     assert fresh.to_dict()["trials"] == run(small).to_dict()["trials"]
 
 
+def test_a_renamed_input_gets_its_new_name_in_the_report_and_nothing_is_measured(small, monkeypatch):
+    monkeypatch.setattr(Report, "to_html", lambda report: str(report.facts))
+    run(small)
+    for ending in ("npy", "ids"):
+        small.with_name(f"test_a.{ending}").rename(small.with_name(f"renamed.{ending}"))
+    edit(small, "test_a.npy", "renamed.npy")
+    outcome = run(small)
+    assert outcome.done == ["wrote report.html"]
+    page = outcome.reports["eval"].read_text()
+    assert "renamed.npy" in page and "test_a.npy" not in page
+
+
 def test_two_workers_give_the_same_tables(small, on_two_workers):
     with on_two_workers():
         distributed = run(small, output=small.with_name("cluster"))
