@@ -13,7 +13,7 @@ from dskv.api.datasets import TRIAL_NAMES, as_rows, embeddings_from_dataset
 from dskv.data.embeddings import Embeddings
 from dskv.data.enrolment import Enrolment
 from dskv.data.ids import are_row_numbers, as_text, factorize, locate, require_unique, row_numbers
-from dskv.data.output import PathLike
+from dskv.data.locations import PathLike
 from dskv.data.paths import same_file
 from dskv.data.selection import select
 from dskv.data.store import as_column, is_store, open_store

@@ -116,16 +116,31 @@ def positions(wanted: pl.Series, known: pl.Series) -> np.ndarray:
 
 
 def locate(wanted: pl.Series, known: pl.Series) -> np.ndarray:
-    """Like `positions`, but `a.sph` finds `a` and the reverse, as NIST's lists need."""
+    """Like `positions`, but an id that is absent may be there in another spelling.
+
+    `a.sph` finds `a` and the reverse, as NIST's lists need, and an accent finds its other encoding.
+    """
     rows = positions(wanted, known)
     missing = np.flatnonzero(rows < 0)
     if len(missing):
-        absent = wanted.gather(missing)
+        absent, found = wanted.gather(missing), []
         if _has_suffix(absent):
-            rows[missing] = positions(_stems(absent), known)
+            found.append(positions(_stems(absent), known))
         if _has_suffix(known) and not has_repeats(stems := _stems(known)):
-            rows[missing] = np.maximum(rows[missing], positions(absent, stems))
+            found.append(positions(absent, stems))
+        rows[missing] = np.max(found, axis=0, initial=-1)
+        if not _is_ascii(absent) and not has_repeats(spellings := composed(known)):
+            rows[missing] = np.where(rows[missing] < 0, positions(composed(absent), spellings), rows[missing])
     return rows
+
+
+def composed(texts: pl.Series) -> pl.Series:
+    """Text with accents in one form, so that labels that look the same are the same."""
+    return texts if _is_ascii(texts) else texts.str.normalize("NFC")
+
+
+def _is_ascii(texts: pl.Series) -> bool:
+    return texts.str.len_bytes().equals(texts.str.len_chars())
 
 
 def _has_suffix(ids: pl.Series) -> bool:
@@ -136,15 +151,17 @@ def _stems(ids: pl.Series) -> pl.Series:
     return ids.str.replace(f"({'|'.join(map(re.escape, AUDIO_SUFFIXES))})$", "")
 
 
-def resolve(wanted: pl.Series, known: pl.Series, origin: str, what: str, source: str) -> np.ndarray:
-    """The row of each wanted id. An unknown one is an error."""
+def resolve(
+    wanted: pl.Series, known: pl.Series, origin: str, what: str, source: str, if_none: str = ""
+) -> np.ndarray:
+    """The row of each wanted id. An unknown one is an error, which ends with `if_none` if all are."""
     rows = locate(wanted, known)
     unknown = wanted.filter(rows < 0).unique(maintain_order=True)
     if len(unknown):
         others = f" (nor are {len(unknown) - 1:,} more)" if len(unknown) > 1 else ""
         raise InputError(
             f"{origin}: the {what} {unknown[0]!r} is not in {source}{others}, "
-            f"whose ids look like {known[0]!r}"
+            f"whose ids look like {known[0]!r}{if_none * bool((rows < 0).all())}"
         )
     return rows
 

@@ -27,7 +27,8 @@ def check_output(path: PathLike, overwrite: bool) -> None:
     target = located(path)
     with reaching(path):
         if not (target.parents[-1] if is_url(path) else target.parent).is_dir():
-            raise InputError(f"{path}: its {'bucket' if is_url(path) else 'folder'} does not exist")
+            parent = "bucket" if is_url(path) else "folder"
+            raise InputError(f"{path}: its {parent} does not exist; create it first")
         if not target.exists():
             return
         if not (target.is_file() or (target / GROUP_FILE).is_file()):

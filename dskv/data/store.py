@@ -18,6 +18,7 @@ from dskv.data.arrays import Rows, row_runs
 from dskv.data.locations import PathLike, is_url, located, reaching
 from dskv.data.output import GROUP_FILE, atomic_store
 from dskv.data.paths import changed_since_opened
+from dskv.data.streaming import map_ahead
 from dskv.errors import InputError
 from dskv.version import __version__
 
@@ -152,7 +153,7 @@ def open_store(path: PathLike, *kinds: str) -> Store:
     origin = str(path)
     location = origin.rstrip("/") if is_url(origin) else str(Path(origin).resolve())
     if not _is_folder(location):
-        fault = "not a dskv store" if located(location).exists() else "no such store"
+        fault = "not a dskv store" if located(location).exists() else "no such store; check the path"
         if kinds == ("model",) and located(location).exists():
             fault += "; dskv import-kaldi and import-wespeaker make one of those tools' files"
         raise InputError(f"{origin}: {fault}")
@@ -211,8 +212,8 @@ class StoreWriter:
     def put(self, name: str, dims: tuple[str, ...], values: Rows) -> None:
         """Copy an array in, a run of rows at a time."""
         array, owned = self.create_rows(name, dims, values.shape, values.dtype)
-        for run in row_runs(values, owned):
-            array[run] = np.asarray(values[run], array.dtype)
+        runs = ((run, np.asarray(values[run], array.dtype)) for run in row_runs(values, owned))
+        list(map_ahead(lambda run: array.__setitem__(*run), runs))
 
 
 @contextmanager

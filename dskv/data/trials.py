@@ -155,7 +155,8 @@ class TrialList:
         self, models: pl.Series, segments: pl.Series, model_source: str, segment_source: str
     ) -> tuple[np.ndarray, np.ndarray]:
         """Each trial's row among other models and column among other segments."""
-        rows = resolve(self.models, models, self.origin, "model", model_source)
+        hint = "; if models are made of these segments, pass --enroll-map"
+        rows = resolve(self.models, models, self.origin, "model", model_source, hint)
         columns = resolve(self.segments, segments, self.origin, "test segment", segment_source)
         return renumbered(self.rows, rows), renumbered(self.columns, columns)
 

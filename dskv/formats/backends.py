@@ -7,7 +7,7 @@ import shlex
 
 import numpy as np
 
-from dskv.data.output import PathLike
+from dskv.data.locations import PathLike
 from dskv.errors import InputError
 from dskv.formats import kaldi
 from dskv.formats.files import container
@@ -68,11 +68,10 @@ def _kaldi_step(path: PathLike, before: list) -> tuple[Chain, int, int]:
     # Without a mean or --dim to tell, it is the k x (d + 1) matrix that ivector-compute-lda writes.
     if not before:
         logger.warning(
-            "%s: its last column is taken as an offset, so the model takes %d dimensions; "
-            "if your vectors have %d, pass --dim %d",
+            f"%s has {matrix.shape[1]} columns, read as {matrix.shape[1] - 1} dimensions and an offset, as "
+            f"ivector-compute-lda writes it. Pass --dim {matrix.shape[1] - 1} to confirm that, or "
+            f"--dim {matrix.shape[1]} if it has no offset",
             path,
-            matrix.shape[1] - 1,
-            *[matrix.shape[1]] * 2,
         )
     has_offset = not before or matrix.shape[1] == before[-1][2] + 1
     rows, offset = (matrix[:, :-1].copy(), matrix[:, -1].copy()) if has_offset else (matrix, None)

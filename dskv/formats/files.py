@@ -10,8 +10,8 @@ from typing import Any
 
 from polars.exceptions import PolarsError
 
-from dskv.data.locations import local_copy
-from dskv.data.output import PathLike, atomic_output
+from dskv.data.locations import PathLike, local_copy
+from dskv.data.output import atomic_output
 from dskv.errors import InputError
 
 COMPRESSED_SUFFIXES = (".gz", ".bz2")

@@ -11,8 +11,7 @@ import polars as pl
 from dskv.data.arrays import row_runs
 from dskv.data.embeddings import MAX_DIM, float_type
 from dskv.data.ids import require_unique
-from dskv.data.locations import local_copy
-from dskv.data.output import PathLike
+from dskv.data.locations import PathLike, local_copy
 from dskv.data.trials import ScoreList, TrialList
 from dskv.errors import InputError
 from dskv.formats.files import container, reading, staged

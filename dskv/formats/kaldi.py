@@ -1,5 +1,6 @@
 """Kaldi's vectors, matrices and PLDA models, binary and text."""
 
+import codecs
 import math
 import struct
 from collections.abc import Iterator
@@ -10,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from dskv.data.embeddings import MAX_DIM
-from dskv.data.output import PathLike
+from dskv.data.locations import PathLike
 from dskv.errors import InputError
 from dskv.formats.files import open_input, shown
 from dskv.formats.text import MAX_LINE_BYTES
@@ -95,9 +96,14 @@ class ObjectReader:
     def _text(self) -> np.ndarray:
         line = self.stream.readline(MAX_LINE_BYTES)
         before, bracket, line = line.partition(b"[")
-        if before.strip() or not bracket:
+        if b"\r" in line.rstrip():
+            raise self.fault("its lines end in CR alone; save it with LF line ends")
+        if (before := before.removeprefix(codecs.BOM_UTF8)).strip() or not bracket:
             found = shown(before.strip()) if before.strip() else "nothing (is the file truncated?)"
-            raise self.fault(f"expected a Kaldi vector or matrix but found {found}; check which file it is")
+            hint = " (a trial list goes after --trials)" * (len(before.split()) in (1, 2) and not bracket)
+            raise self.fault(
+                f"expected a Kaldi vector or matrix but found {found}; check which file it is{hint}"
+            )
         lines = [line]
         while b"]" not in lines[-1]:
             lines.append(self.stream.readline(MAX_LINE_BYTES))
@@ -158,7 +164,7 @@ def read_matrix(path: PathLike) -> np.ndarray:
 def read_plda(path: PathLike) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The mean, transform and psi: `transform @ (x - mean)` has within I and between diag(psi)."""
     with _whole_file(path) as (reader, binary):
-        if reader.token() != b"<Plda>":
+        if reader.token().removeprefix(codecs.BOM_UTF8) != b"<Plda>":
             raise reader.fault(
                 "it does not start with <Plda>, so it is no Kaldi PLDA; check which file it is"
             )

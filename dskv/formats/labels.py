@@ -7,24 +7,16 @@ import polars as pl
 
 from dskv.data.embeddings import Embeddings
 from dskv.data.enrolment import Enrolment
-from dskv.data.ids import require_unique
-from dskv.data.output import PathLike
+from dskv.data.ids import composed, has_repeats, require_unique
+from dskv.data.locations import PathLike
 from dskv.data.store import is_store, open_store
 from dskv.errors import InputError
+from dskv.formats.cells import is_number, plain, typed
 from dskv.formats.files import open_input, shown, suffix
 from dskv.formats.layouts import HEADER_NAMES
 from dskv.formats.table_output import require_writable, write_frames
-from dskv.formats.tables import (
-    TABLE_SUFFIXES,
-    Table,
-    composed,
-    first_true,
-    is_number,
-    open_table,
-    plain,
-    typed,
-)
-from dskv.formats.text import LINE, SPACES, WORD, blocks, split_words
+from dskv.formats.tables import TABLE_SUFFIXES, Table, first_true, open_table
+from dskv.formats.text import LINE, PADDING, SPACES, blocks, split_words
 
 _ID_STEMS = ("segment", "utt", "utterance", "ivector", "key", "file", "filename", "path", "wav")
 ID_NAMES = ["id", *(stem + ending for stem in _ID_STEMS for ending in ("id", ""))]
@@ -114,7 +106,7 @@ def id_column(table: Table) -> str:
 
 def unique_ids(table: Table, frame: pl.DataFrame, name: str) -> pl.Series:
     ids = table.text(frame, name, "id").rename("id")
-    if ids.n_unique() != len(ids):
+    if has_repeats(ids):
         row = first_true(~ids.is_first_distinct())
         earlier = frame[LINE][first_true(ids == ids[row])]
         raise table.fault(
@@ -156,7 +148,7 @@ def read_enrolment(path: PathLike) -> Enrolment:
             frame[segment] if frame[segment].dtype == pl.List else table.text(frame, segment, "segment")
         )
         if plain(segment) in list_names and segments.dtype == pl.String:
-            segments = segments.str.extract_all(WORD)
+            segments = segments.str.extract_all(f"[^\t{PADDING}]+")
         entries = frame.select(LINE, model=table.text(frame, model, "model"), segment=segments)
     else:
         # Lines differ in length, so this is no table.

@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
-from dskv.data.output import PathLike
+from dskv.data.locations import PathLike
 from dskv.errors import InputError, require_choice
+from dskv.formats.cells import ZERO_PADDED, any_numbers, is_number, plain
 from dskv.formats.files import shown
-from dskv.formats.tables import ZERO_PADDED, Table, is_number, open_table, plain
+from dskv.formats.tables import Table, open_table
 from dskv.formats.text import SPACES
 
 
@@ -184,8 +185,7 @@ def _merit(roles: dict[str, str], frame: pl.DataFrame) -> tuple[bool, bool, int]
         if role == "label":
             fits &= column.str.to_lowercase().is_in(list(LABELS))
         elif role == "score":
-            numbers = column.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
-            fits &= numbers.is_not_null() & ~column.str.contains(ZERO_PADDED)
+            fits &= any_numbers(column).is_not_null() & ~column.str.contains(ZERO_PADDED)
         elif role == "pair":
             fits &= column.str.count_matches("*", literal=True) == 1
         elif role != "_":

@@ -2,22 +2,27 @@
 
 import tokenize
 import zipfile
-from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
 
-from dskv.data.embeddings import Embeddings
+from dskv.data.arrays import Rows, row_runs
+from dskv.data.embeddings import Embeddings, float_type
 from dskv.data.ids import as_text, row_numbers
-from dskv.data.locations import local_copy, located
-from dskv.data.output import PathLike
+from dskv.data.locations import PathLike, local_copy, located
 from dskv.data.paths import OpenedFile
+from dskv.data.store import column_values
+from dskv.data.streaming import map_ahead
 from dskv.errors import InputError
+from dskv.formats.cells import plain
 from dskv.formats.files import reading, shown
 from dskv.formats.labels import ID_NAMES, SPEAKER_NAMES
-from dskv.formats.tables import plain
-from dskv.formats.text import blocks, split_words
+from dskv.formats.mapped import MappedRows
+from dskv.formats.spool import spool
+from dskv.formats.table_output import batch_runs, require_free
+from dskv.formats.text import blocks, split_lines
 
 KEPT_MAPPED_BYTES = 256 << 20
 MAX_NPZ_BYTES = 16 << 30
@@ -30,22 +35,9 @@ def _as_rows(array: np.ndarray) -> np.ndarray:
     return array[:, 0] if array.ndim == 3 and array.shape[1] == 1 else array
 
 
-def _mapped(path: PathLike) -> np.ndarray:
+def _mapped(path: PathLike) -> Any:
     with reading(path, "a NumPy array of numbers", *_FAULTS):
         return _as_rows(np.load(local_copy(path), mmap_mode="r", allow_pickle=False))
-
-
-@dataclass(frozen=True)
-class _RemappedRows:
-    """A large file, mapped afresh for each read, since mapped pages count as the process's memory."""
-
-    file: OpenedFile
-    shape: tuple[int, ...]
-    dtype: np.dtype
-
-    def __getitem__(self, rows: slice) -> np.ndarray:
-        with self.file.unchanged() as path:
-            return np.array(_mapped(path)[rows])
 
 
 def ids_path(path: PathLike) -> Path:
@@ -55,18 +47,29 @@ def ids_path(path: PathLike) -> Path:
 def read_npy(path: PathLike) -> Embeddings:
     opened, array = OpenedFile.of(path), _mapped(path)
     count = len(array) if array.ndim == 2 and array.size else 0
-    if count and ids_path(path).exists():
-        parts = [split_words(block, first)["words"].list.first() for first, block in blocks(ids_path(path))]
-        if (found := sum(map(len, parts))) != count:
-            raise InputError(
-                f"{ids_path(path)} has {found:,} ids, but {path} has {count:,} rows: give one id a row"
-            )
-        ids = pl.concat(parts).rename("id")
-    else:
-        ids = row_numbers(count)
-    if array.nbytes > KEPT_MAPPED_BYTES:
-        return Embeddings(ids, _RemappedRows(opened, array.shape, array.dtype), origin=str(path))
-    return Embeddings(ids, np.asarray(array), origin=str(path))
+    ids = _read_ids(ids_path(path)) if count and ids_path(path).exists() else row_numbers(count)
+    if len(ids) != count:
+        raise InputError(
+            f"{ids_path(path)} has {len(ids):,} ids, but {path} has {count:,} rows: give one id a row"
+        )
+    # Mapped pages count as the process's memory, so a large file does not stay mapped.
+    vectors: Rows = np.asarray(array)
+    if count and array.nbytes > KEPT_MAPPED_BYTES and array.flags.c_contiguous:
+        offsets = array.offset + np.arange(count) * array[0].nbytes
+        vectors = MappedRows.in_file(opened, offsets, array.shape[1], array.dtype)
+    elif count and array.nbytes > KEPT_MAPPED_BYTES:
+        _, vectors = spool((None, np.array(_mapped(path)[run])) for run in row_runs(array))
+    return Embeddings(ids, vectors, origin=str(path))
+
+
+def _read_ids(path: PathLike) -> pl.Series:
+    """The first word of each line."""
+    parts = []
+    for first, block in blocks(path):
+        words = split_lines(block.replace(b"\t", b" "), first)["text"]
+        words = words.str.splitn(" ", 2).struct[0] if b" " in block or b"\t" in block else words
+        parts.append(words.str.replace(r'^"(.+)"$', "$1") if b'"' in block else words)
+    return pl.concat(parts or [pl.Series([], dtype=pl.String)], rechunk=True).rename("id")
 
 
 def read_npz(path: PathLike) -> Embeddings:
@@ -126,3 +129,23 @@ def _from_matrix(matrix: np.ndarray, others: dict[str, np.ndarray], path: PathLi
             values = text(name).replace("", None) if is_text else pl.Series(array, nan_to_null=True)
             columns.setdefault(name.lower(), values)
     return Embeddings(ids, matrix, pl.DataFrame(columns), str(path))
+
+
+def write_npy(embeddings: Embeddings, stream: Any) -> None:
+    dtype, shape = float_type(embeddings.vectors.dtype), (len(embeddings), embeddings.dim)
+    np.lib.format.write_array_header_1_0(stream, {"descr": dtype.str, "fortran_order": False, "shape": shape})
+    for values in map_ahead(embeddings.read, batch_runs(embeddings.vectors)):
+        stream.write(values.reshape(-1).view(np.uint8).data)
+
+
+def write_npz(embeddings: Embeddings, stream: Any, path: PathLike) -> None:
+    require_free(["ids", "vectors", "speakers"], embeddings.metadata, path)
+    names = {"speaker": "speakers"}
+    columns = {names.get(column.name, column.name): column for column in embeddings.metadata}
+    with zipfile.ZipFile(stream, "w") as archive:
+        with archive.open("vectors.npy", "w", force_zip64=True) as member:
+            write_npy(embeddings, member)
+        for name, column in {**columns, "ids": embeddings.ids}.items():
+            values = column_values(column)
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, values.astype(str) if values.dtype == object else values)

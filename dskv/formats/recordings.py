@@ -6,25 +6,16 @@ from pathlib import Path
 
 import polars as pl
 
-from dskv.data.output import PathLike
+from dskv.data.ids import AUDIO_SUFFIXES
+from dskv.data.locations import PathLike
 from dskv.errors import InputError
-from dskv.formats.files import shown, suffix
-from dskv.formats.text import LINE, blocks, split_lines, split_words
+from dskv.formats.files import suffix
+from dskv.formats.scp import recipe_roots
+from dskv.formats.text import blocks, refuse_lines, split_lines, split_words
 
-AUDIO_SUFFIXES = (".wav", ".flac", ".sph")
 OTHER_AUDIO_SUFFIXES = (
-    ".aac",
-    ".aif",
-    ".aiff",
-    ".au",
-    ".m4a",
-    ".mp3",
-    ".ogg",
-    ".opus",
-    ".wma",
-    ".wv1",
-    ".wv2",
-)
+    ".aac", ".aif", ".aiff", ".au", ".m4a", ".mp3", ".ogg", ".opus", ".wma", ".wv1", ".wv2"
+)  # fmt: skip
 # A path runs to the end of its line, spaces included. Either field may be quoted.
 _ENTRY = r'^"?(?<id>[^ \t]+?)"?(?:[ \t]+"?(?<path>.+?)"?)?$'
 logger = logging.getLogger("dskv")
@@ -96,14 +87,14 @@ def _read_wav_scp(path: Path) -> pl.DataFrame:
         "--sample-rate": pl.col("path").str.contains(r"\|$|^-$"),
         "repeats an id; keep one": ~pl.col("id").is_first_distinct(),
     }
-    _refuse_faults(entries, faults, path)
+    refuse_lines(entries, faults, path)
     root = _root(path, [name for name in entries["path"] if not name.startswith("/")])
     return entries.select("id", path=pl.Series([str(root / name) for name in entries["path"]]))
 
 
 def _root(path: Path, names: list[str]) -> Path:
     """Where relative paths start. It is one folder for all, or a namesake could stand in for a lost file."""
-    roots = dict.fromkeys([*path.absolute().parents, *path.resolve().parents, Path.cwd()])
+    roots = recipe_roots(path)
     return next((root for root in roots if any(os.path.lexists(root / name) for name in names)), Path.cwd())
 
 
@@ -129,16 +120,10 @@ def _read_segments(path: Path, files: pl.DataFrame, scp: Path) -> pl.DataFrame |
         f"names a recording that is not in {scp}; add it there, or remove the line": ~is_listed,
         "repeats an id; keep one": ~name.is_first_distinct(),
     }
-    _refuse_faults(lines, faults, path)
+    refuse_lines(lines, faults, path)
     segments = lines.select(id=name, recording=recording, start=start, end=pl.when(end >= 0).then(end))
     if len(unused := files["id"].filter(~files["id"].is_in(segments["recording"].implode()))):
         logger.warning("%s has no segment of %r (%s recordings in all)", path, unused[0], f"{len(unused):,}")
     logger.info("%s cuts the recordings into %s segments", path, f"{len(segments):,}")
     paths = pl.col("recording").replace_strict(files["id"], files["path"]).alias("path")
     return segments.select("id", paths, "start", "end")
-
-
-def _refuse_faults(lines: pl.DataFrame, faults: dict[str, pl.Expr], path: Path) -> None:
-    for cause, is_faulty in faults.items():
-        for line, text in lines.filter(is_faulty).select(LINE, "text").head(1).rows():
-            raise InputError(f"{path}, line {line:,}: {shown(text)} {cause}")

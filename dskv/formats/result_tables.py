@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from dskv.data.output import PathLike
+from dskv.data.locations import PathLike
 from dskv.formats.files import suffix
 from dskv.formats.table_output import require_writable, write_frames
 

@@ -3,7 +3,8 @@
 import tempfile
 import threading
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -25,6 +26,7 @@ class _SpooledRows:
     def append(self, values: np.ndarray) -> None:
         try:
             self._file.write(np.ascontiguousarray(values, self.dtype).data)
+            self._file.flush()
         except OSError as error:
             raise InputError(
                 f"cannot keep decoded vectors in {tempfile.gettempdir()} ({error.strerror}): "
@@ -41,9 +43,19 @@ class _SpooledRows:
         return values
 
 
-def spool(batches: Iterable[np.ndarray]) -> Rows:
-    """One matrix from at least one batch of rows, in the widest type among them."""
-    batches = iter(batches)
+def spool(batches: Iterable[tuple[Any, np.ndarray]]) -> tuple[list[Any], Rows]:
+    """From at least one batch of labels and rows: all the labels, and one matrix of the widest type."""
+    labels = []
+
+    def rows() -> Iterator[np.ndarray]:
+        for label, batch in batches:
+            labels.append(label)
+            yield batch
+
+    return labels, _joined(rows())
+
+
+def _joined(batches: Iterator[np.ndarray]) -> Rows:
     held: list[np.ndarray] = []
     for batch in batches:
         held.append(batch)

@@ -2,17 +2,19 @@
 
 import io
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import polars as pl
 
-from dskv.data.output import PathLike
+from dskv.data.arrays import Rows, spans
+from dskv.data.locations import PathLike
+from dskv.data.streaming import map_ahead
 from dskv.errors import InputError
 from dskv.formats.files import open_output, require_uncompressed, shown, staged
 from dskv.formats.text import SPACES
 
 _NOT_A_WORD = r'^$|[\s\x00\ufeff]|^#+$|^".+"$|^[,;|]|[,;|]$'
-_NOT_A_CELL = r"^$|^ | $|[\r\x00\ufeff]|(?m:^ *#+( |$))"
+_NOT_A_CELL = r"^$|^[ \xa0]|[ \xa0]$|[\r\x00\ufeff]|(?m:^ *#+( |$))"
 # What a spreadsheet would run. An id that merely starts with a dash, as YouTube's do, is harmless.
 _FORMULA = r"^=|^[-+@].*[(|!]"
 
@@ -30,26 +32,37 @@ def require_writable(values: pl.Series, separator: str | None, path: PathLike) -
         )
 
 
+def require_free(names: Iterable[str], metadata: pl.DataFrame, path: PathLike) -> None:
+    for name in set(names).intersection(metadata.columns):
+        raise InputError(f"{path}: this format needs the name {name!r} itself; rename that metadata column")
+
+
 def write_frames(
     frames: Iterable[pl.DataFrame], path: PathLike, separator: str | None, header: bool, overwrite: bool
 ) -> None:
     if separator is None:
         return _write_parquet(frames, path, overwrite)
-    # One batch is compressed and written while the next is made.
-    with open_output(path, overwrite) as stream, ThreadPoolExecutor(1) as writer:
-        pending = writer.submit(stream.write, b"")
-        for place, frame in enumerate(frames):
-            # Given a compressing stream, polars would write to the file beneath it.
-            buffer = io.BytesIO()
-            frame.write_csv(
-                buffer,
-                separator=separator,
-                include_header=header and place == 0,
-                quote_style="never" if separator == SPACES else "necessary",
-            )
-            pending.result()
-            pending = writer.submit(stream.write, buffer.getbuffer())
-        pending.result()
+    batches = ((frame, separator, header and place == 0) for place, frame in enumerate(frames))
+    with open_output(path, overwrite) as stream:
+        for text in map_ahead(lambda batch: _text(*batch), batches):
+            stream.write(text)
+
+
+def _text(frame: pl.DataFrame, separator: str, header: bool) -> Any:
+    # Given a compressing stream, polars would write to the file beneath it.
+    buffer = io.BytesIO()
+    quoting: Any = "never" if separator == SPACES else "necessary"
+    frame.write_csv(buffer, separator=separator, include_header=header, quote_style=quoting)
+    return buffer.getbuffer()
+
+
+def line_bytes(texts: pl.Series) -> Any:
+    return _text(texts.to_frame(), SPACES, False)
+
+
+def batch_runs(vectors: Rows) -> list[slice]:
+    """Runs of rows that are small even as text."""
+    return spans(vectors.shape[0], max(1, (1 << 20) // vectors.shape[1]))
 
 
 def _write_parquet(frames: Iterable[pl.DataFrame], path: PathLike, overwrite: bool) -> None:

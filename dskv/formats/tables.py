@@ -12,28 +12,16 @@ from typing import Any
 import polars as pl
 
 from dskv.data.arrays import spans
-from dskv.data.locations import local_copy
-from dskv.data.output import PathLike
+from dskv.data.locations import PathLike, local_copy
 from dskv.data.streaming import map_ahead
 from dskv.errors import InputError
+from dskv.formats.cells import not_a_number, plain, to_numbers
 from dskv.formats.files import container, reading, shown, suffix
 from dskv.formats.text import LINE, SPACES, WORD, blocks, split_columns
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".parquet")
 MAX_COLUMNS = 20_000
 SAMPLE_ROWS = 40
-NUMBER = r"[-+]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[eE][-+]?\d+)?"
-ZERO_PADDED = r"^[-+]?0\d"
-_MISSING = ["na", "n/a", "nan", "null", "none", "#n/a"]
-
-
-def plain(name: str) -> str:
-    """A header name without its case, punctuation or size: `Model ID` is `modelid`, `ids[5]` is `ids`."""
-    return re.sub(r"\[\d+\]$|[\W_]", "", name.lower())
-
-
-def is_number(cell: str) -> bool:
-    return re.fullmatch(NUMBER, cell) is not None
 
 
 @dataclass(frozen=True)
@@ -84,8 +72,13 @@ class Table:
             return open_table(self.path, SPACES)
         return self
 
-    def batches(self, convert: Callable[[pl.DataFrame], Any] = lambda frame: frame) -> Iterator[Any]:
-        """What `convert` makes, on other threads, of each run of rows: LINE, then the columns."""
+    def batches(
+        self, convert: Callable[[pl.DataFrame], Any] = lambda frame: frame, numeric: Iterable[str] = ()
+    ) -> Iterator[Any]:
+        """What `convert` makes, on other threads, of each run of rows: LINE, then the columns.
+
+        A `numeric` column of text comes as floats where it plainly is, which is quicker.
+        """
         if self.width > MAX_COLUMNS:
             raise InputError(f"{self.path} is over the limit of {MAX_COLUMNS:,} columns: check its line ends")
         names, found = [LINE, *self.names], False
@@ -95,7 +88,7 @@ class Table:
             frame.columns = names
             return convert(frame) if len(frame) else None
 
-        runs = self._text_runs(self.separator) if self.separator else self._parquet_runs()
+        runs = self._text_runs(self.separator, set(numeric)) if self.separator else self._parquet_runs()
         for batch in map_ahead(converted, runs):
             if batch is not None:
                 found = True
@@ -106,13 +99,14 @@ class Table:
     def read(self) -> pl.DataFrame:
         return pl.concat(self.batches())
 
-    def _text_runs(self, separator: str) -> Iterator[Callable[[], pl.DataFrame]]:
+    def _text_runs(self, separator: str, numeric: set[str]) -> Iterator[Callable[[], pl.DataFrame]]:
+        places = [place for place, name in enumerate(self.names) if name in numeric]
         for first, block in blocks(self.path, quoted=separator != SPACES):
             if first <= self.header_line:
                 skipped = self.header_line - first + 1
                 block = b"".join(block.split(b"\n", skipped)[skipped:])
                 first += skipped
-            yield partial(split_columns, block, first, self.width, separator, self.path)
+            yield partial(split_columns, block, first, self.width, separator, places, self.path)
 
     def _parquet_runs(self) -> list[Callable[[], pl.DataFrame]]:
         def read(run: slice) -> pl.DataFrame:
@@ -133,7 +127,8 @@ class Table:
                 f"{self.path}: the {what} column {name!r} holds {column.dtype}; store it as text"
             )
         if column.has_nulls():
-            raise self.fault(frame, first_true(column.is_null()), f"the {what} is missing; fill it in")
+            cause = f"the {what} is missing; fill it in, or remove the line"
+            raise self.fault(frame, first_true(column.is_null()), cause)
         return column.cast(pl.String)
 
     def numbers(self, frame: pl.DataFrame, name: str, what: str) -> pl.Series:
@@ -206,35 +201,3 @@ def _cells(line: str, separator: str) -> list[str]:
     while cells and not cells[-1]:
         cells.pop()
     return cells
-
-
-def to_numbers(column: pl.Series) -> pl.Series:
-    """Text as float64, and null where it is no number. A comma is decimal where it can mean nothing else."""
-    values = column.cast(pl.Float64, strict=False)
-    if values.null_count() > column.null_count() and not column.str.contains(".", literal=True).any():
-        with_commas = column.filter(column.str.contains(",", literal=True))
-        if not with_commas.str.contains(r"^[-+]?[1-9]\d{0,2}(,\d{3})+$").all():
-            return column.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
-    return values
-
-
-def not_a_number(cell: str) -> str:
-    if is_number(cell) and "," in cell:
-        return f"{shown(cell)} has a comma that may or may not be decimal; write numbers as 1234.5"
-    return f"{shown(cell)} is not a number; correct it"
-
-
-def composed(column: pl.Series) -> pl.Series:
-    """Text with accents in one form, so that labels that look the same are the same."""
-    return column.str.normalize("NFC")
-
-
-def typed(column: pl.Series) -> pl.Series:
-    """A text column as numbers if that loses nothing: `007` and twenty-digit codes stay text."""
-    distinct = column.drop_nulls().unique()
-    given = distinct.filter(~distinct.str.to_lowercase().is_in(_MISSING))
-    if given.is_empty() or given.str.contains(rf"{ZERO_PADDED}|^\d{{19,}}$").any():
-        return column
-    if not given.cast(pl.Int64, strict=False).has_nulls():
-        return column.cast(pl.Int64, strict=False)
-    return composed(column) if to_numbers(given).has_nulls() else to_numbers(column).fill_nan(None)

@@ -2,18 +2,23 @@
 
 import codecs
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 import polars as pl
+from polars.exceptions import PolarsError
 
-from dskv.data.output import PathLike
+from dskv.data.locations import PathLike
 from dskv.errors import InputError
 from dskv.formats.files import open_input, shown
 
 BLOCK_BYTES = 8 << 20
 MAX_LINE_BYTES = 64 << 20
 SPACES = " "
+# Spreadsheets and web pages pad with no-break spaces too.
+PADDING = " \xa0"
 WORD = r"[^ \t]+"
 # Upper case, so that it is no column's name: those are lower-cased.
 LINE = "LINE"
@@ -77,47 +82,73 @@ def split_words(block: bytes, first: int) -> pl.DataFrame:
     return split_lines(block, first).with_columns(words=words)
 
 
-def split_columns(block: bytes, first: int, width: int, separator: str, path: PathLike) -> pl.DataFrame:
-    """LINE and `width` text columns named by position. Empty rows go, and empty cells are null."""
+def refuse_lines(lines: pl.DataFrame, faults: dict[str, pl.Expr], path: PathLike) -> None:
+    """Report the first of `split_lines` that has the first fault that any has."""
+    for cause, is_faulty in faults.items():
+        for line, text in lines.filter(is_faulty).select(LINE, "text").head(1).rows():
+            raise InputError(f"{path}, line {line:,}: {shown(text)} {cause}")
+
+
+def split_columns(
+    block: bytes, first: int, width: int, separator: str, numeric: Sequence[int], path: PathLike
+) -> pl.DataFrame:
+    """LINE and `width` columns named by position. Empty rows go, and empty cells are null.
+
+    Columns are text, but the `numeric` ones are floats if the block is plain enough.
+    """
     if separator != SPACES:
-        return _split_delimited(block, first, width, separator, path)
+        return _split_delimited(block, first, width, separator, numeric, path)
     gaps = [gap for gap in " \t" if gap.encode() in block] or [" "]
     if len(gaps) == 1 and b'"' not in block:
         # Nearly every file has one gap between fields, and so can take the parallel parser.
-        try:
-            frame = _parse(block, first, width, gaps[0], None)
+        with suppress(PolarsError):
+            frame = _parse_either_way(block, first, width, gaps[0], None, numeric)
             if not any(column.has_nulls() for column in frame):
                 return frame
-        except pl.exceptions.PolarsError:
-            pass
     lines = split_words(block, first)
     for line, text, words in lines.filter(pl.col("words").list.len() != width).head(1).rows():
         raise _ragged(path, line, text, len(words), width)
     return lines.select(LINE, *(pl.col("words").list.get(place).alias(str(place)) for place in range(width)))
 
 
-def _split_delimited(block: bytes, first: int, width: int, separator: str, path: PathLike) -> pl.DataFrame:
+def _split_delimited(
+    block: bytes, first: int, width: int, separator: str, numeric: Sequence[int], path: PathLike
+) -> pl.DataFrame:
     try:
-        frame = _parse(block, first, width, separator, '"')
-    except pl.exceptions.PolarsError:
+        frame = _parse_either_way(block, first, width, separator, '"', numeric)
+    except PolarsError:
         # Either separators trail, or the block is at fault.
         gap = b"[ %s]" % re.escape(separator.encode())
         block = re.sub(rb"(?m)%s(?<!%s.)%s*+$" % (gap, gap, gap), b"", block)
         try:
-            frame = _parse(block, first, width, separator, '"')
-        except pl.exceptions.PolarsError:
+            frame = parse_block(block, first, width, separator, '"')
+        except PolarsError:
             raise _delimited_fault(block, first, width, separator, path) from None
-    cells = pl.exclude(LINE)
-    if b" " in block or b'"' in block:
-        frame = frame.with_columns(cells.str.strip_chars(" ").replace("", None))
-    return frame.filter(pl.any_horizontal(cells.is_not_null())) if frame["0"].has_nulls() else frame
+    if any(mark in block for mark in (b" ", b'"', b"\xa0")):
+        frame = frame.with_columns(pl.col(pl.String).str.strip_chars(PADDING).replace("", None))
+    has_cells = pl.any_horizontal(pl.exclude(LINE).is_not_null())
+    return frame.filter(has_cells) if frame["0"].has_nulls() else frame
 
 
-def _parse(block: bytes, first: int, width: int, separator: str, quote: str | None) -> pl.DataFrame:
+def _parse_either_way(
+    block: bytes, first: int, width: int, separator: str, quote: str | None, numeric: Sequence[int]
+) -> pl.DataFrame:
+    if numeric:
+        with suppress(PolarsError):
+            return parse_block(block, first, width, separator, quote, numeric)
+    return parse_block(block, first, width, separator, quote)
+
+
+def parse_block(
+    block: bytes, first: int, width: int, separator: str, quote: str | None, numeric: Sequence[int] = ()
+) -> pl.DataFrame:
+    """LINE and the columns as polars finds them. Its errors are the caller's to explain."""
+    schema: dict[str, Any] = dict.fromkeys(map(str, range(width)), pl.String)
+    schema |= dict.fromkeys(map(str, numeric), pl.Float64)
     # With a header of our own, a short first line cannot decide the width, nor `x^` pass for zlib's mark.
-    header = separator.join(map(str, range(width))).encode() + b"\n"
+    header = separator.join(schema).encode() + b"\n"
     frame = pl.read_csv(
-        header + block, separator=separator, quote_char=quote, infer_schema=False, truncate_ragged_lines=False
+        header + block, separator=separator, quote_char=quote, schema=schema, truncate_ragged_lines=False
     )
     return frame.with_row_index(LINE, first)
 

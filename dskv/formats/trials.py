@@ -8,13 +8,14 @@ import numpy as np
 import polars as pl
 
 from dskv.data.ids import Numbering
-from dskv.data.output import PathLike
+from dskv.data.locations import PathLike
 from dskv.data.streaming import Growing
 from dskv.data.trials import ScoreList, TrialList
 from dskv.errors import InputError, require_choice
+from dskv.formats.cells import is_number, typed
 from dskv.formats.files import container, shown
 from dskv.formats.layouts import FORMATS, HDF5_IDS, LABELS, SUBMISSION, Reading, interpret
-from dskv.formats.tables import Table, first_true, is_number, open_table, typed
+from dskv.formats.tables import Table, first_true, open_table
 from dskv.formats.text import SPACES
 
 __all__ = ["FORMATS", "read_scores", "read_submission", "read_trials", "submission_order"]
@@ -66,6 +67,8 @@ def _read(path: PathLike, scored: bool, format: str | None, columns: Mapping[str
     if format == SUBMISSION:
         raise InputError(f"{path}: a challenge submission has no ids, so it is read with a key: pass --key")
     if container(path) == "hdf5" or format in HDF5_IDS:
+        if columns:
+            raise InputError(f"{path}: HDF5 has no columns to name; leave out --columns")
         from dskv.formats.hdf5 import read_matrices
 
         return read_matrices(path, scored)
@@ -95,7 +98,7 @@ def _read_table(reading: Reading, scored: bool) -> ScoreList:
 
     gathered: dict[str, Growing] = defaultdict(Growing)
     condition_parts = []
-    for batch, conditions in table.batches(converted):
+    for batch, conditions in table.batches(converted, [roles["score"]] if scored else []):
         for role, column in batch.items():
             gathered[role].append(numberings[role].places(column) if role in numberings else column)
         condition_parts.append(conditions)

@@ -2,7 +2,6 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,26 +10,21 @@ import polars as pl
 from dskv.data.arrays import Rows
 from dskv.data.embeddings import Embeddings
 from dskv.data.ids import row_numbers
-from dskv.data.output import PathLike
+from dskv.data.locations import PathLike
 from dskv.data.paths import OpenedFile
+from dskv.data.streaming import map_ahead
 from dskv.errors import InputError
-from dskv.formats.files import shown
+from dskv.formats.cells import is_in_thousands, is_number, not_a_number, plain, to_numbers, typed
+from dskv.formats.files import shown, suffix
 from dskv.formats.labels import ID_NAMES, SPEAKER_NAMES, metadata_columns, unique_ids
+from dskv.formats.layouts import separator_of
 from dskv.formats.spool import spool
-from dskv.formats.tables import (
-    Table,
-    first_true,
-    is_number,
-    not_a_number,
-    open_table,
-    plain,
-    scan_parquet,
-    to_numbers,
-    typed,
-)
+from dskv.formats.table_output import batch_runs, require_free, require_writable, write_frames
+from dskv.formats.tables import Table, first_true, open_table, scan_parquet
 from dskv.formats.text import LINE
 
 _LIST_NAMES = [stem + s for stem in ("vector", "embedding", "value", "xvector", "emb") for s in ("", "s")]
+_TOTALS = ("Total", "Total:", "Totals", "TOTAL", "Grand Total", "Grand total")
 _LIST_ITEM = r"[^\s,\[\]]+"
 
 
@@ -44,12 +38,16 @@ def read_vector_table(path: PathLike) -> Embeddings:
         # The first column serves, unless it is a measurement such as a duration.
         names = [] if typed(rest[first].cast(pl.String)).dtype.is_float() else [first]
     ids = unique_ids(table, rest, names[0]) if names else row_numbers(len(rest))
+    if table.separator and ids[-1] in _TOTALS:
+        raise table.fault(rest, -1, f"{ids[-1]!r} looks like a row of totals; remove it, or rename the id")
     return Embeddings(ids, vectors, metadata_columns(table, rest.drop(LINE, *names[:1])), str(path))
 
 
 def _is_list(cell: str) -> bool:
     items = re.findall(_LIST_ITEM, cell)
-    return len(items) > 1 and not is_number(cell) and all(map(is_number, items[:2]))
+    return (
+        len(items) > 1 and not (is_number(cell) or is_in_thousands(cell)) and all(map(is_number, items[:2]))
+    )
 
 
 def _is_header(cells: list[str]) -> bool:
@@ -105,32 +103,36 @@ def _vector_columns(table: Table) -> tuple[list[str], bool]:
 def _read_text(table: Table) -> tuple[pl.DataFrame, Rows]:
     """The other columns, and the vectors."""
     names, is_list = _vector_columns(table)
-    others = []
+    chosen, dim = set(names), _list_length(table, names[0]) if is_list else len(names)
 
-    def batches() -> Iterator[np.ndarray]:
-        dim = 0
-        for frame in table.batches():
-            others.append(frame.select(frame[name] for name in frame.columns if name not in chosen))
-            if is_list:
-                lists = table.text(frame, names[0], "vector").str.extract_all(_LIST_ITEM)
-                claimed = re.search(r"\[(\d+)\]$", names[0])
-                dim = dim or (int(claimed[1]) if claimed else len(lists[0]))
-                _require_lengths(table, frame, lists.list.len(), dim)
-                items = lists.explode(empty_as_null=True)
-            else:
-                items = pl.concat([frame[name].rename("") for name in names])
-            values = to_numbers(items)
-            if values.has_nulls():
-                at = first_true(values.is_null())
-                cause = "a value is missing; fill it in" if items[at] is None else not_a_number(items[at])
-                raise table.fault(frame, at // dim if is_list else at % len(frame), cause)
-            yield np.ascontiguousarray(
-                values.to_numpy().reshape(len(frame), -1, order="C" if is_list else "F")
-            )
+    def converted(frame: pl.DataFrame) -> tuple[pl.DataFrame, np.ndarray]:
+        others = pl.DataFrame([column for column in frame if column.name not in chosen])
+        if is_list:
+            lists = table.text(frame, names[0], "vector").str.extract_all(_LIST_ITEM)
+            _require_lengths(table, frame, lists.list.len(), dim)
+            items = lists.explode(empty_as_null=True)
+        else:
+            columns = frame[names]
+            if columns.dtypes[0].is_float() and not columns.null_count().to_numpy().any():
+                return others, columns.to_numpy(order="c")
+            items = pl.concat([column.cast(pl.String).rename("") for column in columns])
+        values = to_numbers(items)
+        if values.has_nulls():
+            at = first_true(values.is_null())
+            missing = "a value is missing; fill it in, or remove the line"
+            cause = missing if items[at] is None else not_a_number(items[at])
+            raise table.fault(frame, at // dim if is_list else at % len(frame), cause)
+        return others, values.to_numpy().reshape(len(frame), -1, order="C" if is_list else "F").copy()
 
-    chosen = set(names)
-    vectors = spool(batches())
+    others, vectors = spool(table.batches(converted, [] if is_list else names))
     return pl.concat(others), vectors
+
+
+def _list_length(table: Table, name: str) -> int:
+    """What a header such as `values[600]` claims, or else the length of the first vector."""
+    if claimed := re.search(r"\[(\d{1,9})\]$", name):
+        return int(claimed[1])
+    return len(re.findall(_LIST_ITEM, next(table.batches())[name][0] or ""))
 
 
 def _require_lengths(table: Table, frame: pl.DataFrame, lengths: pl.Series, dim: int) -> None:
@@ -195,3 +197,24 @@ def _read_parquet(table: Table) -> tuple[pl.DataFrame, Rows]:
     )
     rows = _ParquetRows(table, opened, [stored[name] for name in names], (len(rest), 0), dtype)
     return rest, replace(rows, shape=(len(rest), rows[:1].shape[1]))
+
+
+def write_vector_table(embeddings: Embeddings, path: PathLike, overwrite: bool) -> None:
+    """Columns id, the metadata and the vector: one list in Parquet, `x0`, `x1` and so on in text."""
+    separator, labels = separator_of(suffix(path)[1:]), [embeddings.ids.rename("id"), *embeddings.metadata]
+    dimensions = [f"x{place}" for place in range(embeddings.dim)]
+    require_free(["id", *(dimensions if separator else [])], embeddings.metadata, path)
+    for column in labels:
+        if column.dtype == pl.String:
+            require_writable(column, separator, path)
+    if separator and embeddings.ids[-1] in _TOTALS:
+        raise InputError(f"{path}: the id {embeddings.ids[-1]!r} would be read as totals; rename it")
+
+    def frame(run: slice) -> pl.DataFrame:
+        values = embeddings.read(run)
+        vectors = (
+            pl.DataFrame(values, dimensions, orient="row") if separator else [pl.Series("vector", values)]
+        )
+        return pl.DataFrame([*(column[run] for column in labels), *vectors])
+
+    write_frames(map_ahead(frame, batch_runs(embeddings.vectors)), path, separator, True, overwrite)

@@ -8,7 +8,8 @@ import numpy as np
 import polars as pl
 
 from dskv.data.arrays import spans
-from dskv.data.output import PathLike, check_output
+from dskv.data.locations import PathLike
+from dskv.data.output import check_output
 from dskv.data.trials import ScoreList, TrialList
 from dskv.errors import InputError, require_choice
 from dskv.formats.files import require_uncompressed, suffix

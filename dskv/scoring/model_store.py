@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from dskv.data.output import PathLike
+from dskv.data.locations import PathLike
 from dskv.data.store import Contents, Store, StoredArray, column_values, open_store, write_store
 from dskv.engine.settings import is_too_large
 from dskv.errors import InputError

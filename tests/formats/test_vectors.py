@@ -11,7 +11,7 @@ from hypothesis.extra.numpy import arrays
 
 from dskv.data.embeddings import Embeddings
 from dskv.errors import InputError
-from dskv.formats import ark, numpy_files, spool
+from dskv.formats import mapped, numpy_files, spool
 from dskv.formats.vectors import read_embeddings, write_embeddings
 
 IDS = ["007", "a/b.wav", "é"]
@@ -73,7 +73,7 @@ def test_binary_arks(tmp_path, kinds):
 
 
 def test_an_scp_over_many_arks_in_any_order_from_many_threads(tmp_path, monkeypatch):
-    monkeypatch.setattr(ark, "WINDOW_BYTES", 256)
+    monkeypatch.setattr(mapped, "WINDOW_BYTES", 256)
     random = np.random.default_rng(0)
     values, entries = random.standard_normal((600, 7), np.float32), []
     (tmp_path / "my exp").mkdir()
@@ -93,7 +93,7 @@ def test_an_ark_longer_than_the_index_buffer(tmp_path):
     values = np.random.default_rng(0).standard_normal((3000, 200), np.float32)
     write_embeddings(Embeddings(pl.Series(list(map(str, range(3000)))), values), tmp_path / "a.ark")
     vectors = read_embeddings(tmp_path / "a.ark").vectors
-    assert isinstance(vectors, ark.ArkRows)
+    assert isinstance(vectors, mapped.MappedRows)
     np.testing.assert_array_equal(vectors[:], values)
 
 
@@ -106,7 +106,7 @@ def test_an_scp_of_bare_objects(tmp_path):
 
 def test_spooling_widens_to_a_later_type(monkeypatch):
     monkeypatch.setattr(spool, "MEMORY_BYTES", 0)
-    assert spool.spool([np.float32([[0.5]]), np.float64([[0.1]])])[:].tolist() == [[0.5], [0.1]]
+    assert spool.spool(enumerate([np.float32([[0.5]]), np.float64([[0.1]])]))[1][:].tolist() == [[0.5], [0.1]]
 
 
 @pytest.mark.parametrize(

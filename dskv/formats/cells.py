@@ -1,0 +1,64 @@
+"""What the text in a table's cells means: names, numbers and gaps."""
+
+import re
+
+import polars as pl
+
+from dskv.data.ids import composed
+from dskv.formats.files import shown
+
+_MINUS = "\N{MINUS SIGN}"
+_NUMBER = rf"[-+{_MINUS}]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[eE][-+{_MINUS}]?\d+)?"
+_IN_THOUSANDS = rf"[-+{_MINUS}]?[1-9]\d{{0,2}}(?:[.,'\s]\d{{3}})+(?:[.,]\d+)?"
+ZERO_PADDED = r"^[-+]?0\d"
+_MISSING = ["na", "n/a", "nan", "null", "none", "#n/a"]
+
+
+def plain(name: str) -> str:
+    """A header name without its case, punctuation or size: `Model ID` is `modelid`, `ids[5]` is `ids`."""
+    return re.sub(r"\[\d+\]$|[\W_]", "", name.lower())
+
+
+def is_number(cell: str) -> bool:
+    return re.fullmatch(_NUMBER, cell) is not None
+
+
+def is_in_thousands(cell: str) -> bool:
+    """Whether it is a number such as `1,234.5` or `1 234,5`."""
+    return re.fullmatch(_IN_THOUSANDS, cell) is not None
+
+
+def to_numbers(column: pl.Series) -> pl.Series:
+    """Text as float64, and null where it is no number. A comma is decimal where it can mean nothing else."""
+    values = column.cast(pl.Float64, strict=False)
+    if values.null_count() == column.null_count():
+        return values
+    with_commas = column.filter(column.str.contains(",", literal=True))
+    may_be_thousands = with_commas.str.contains(rf"^[-+{_MINUS}]?[1-9]\d{{0,2}}(,\d{{3}})+$").all()
+    if not (may_be_thousands or column.str.contains(".", literal=True).any()):
+        return any_numbers(column)
+    return column.str.replace_all(_MINUS, "-", literal=True).cast(pl.Float64, strict=False)
+
+
+def any_numbers(column: pl.Series) -> pl.Series:
+    """`to_numbers`, with every comma taken as decimal."""
+    return column.str.replace_many([",", _MINUS], [".", "-"]).cast(pl.Float64, strict=False)
+
+
+def not_a_number(cell: str) -> str:
+    if is_number(cell) and "," in cell:
+        return f"{shown(cell)} has a comma that may or may not be decimal; write numbers as 1234.5"
+    if is_in_thousands(cell):
+        return f"{shown(cell)} has a thousands separator; write numbers as 1234.5"
+    return f"{shown(cell)} is not a number; correct it, or remove the line"
+
+
+def typed(column: pl.Series) -> pl.Series:
+    """A text column as numbers if that loses nothing: `007` and twenty-digit codes stay text."""
+    distinct = column.drop_nulls().unique()
+    given = distinct.filter(~distinct.str.to_lowercase().is_in(_MISSING))
+    if given.is_empty() or given.str.contains(rf"{ZERO_PADDED}|^\d{{19,}}$").any():
+        return column
+    if not given.cast(pl.Int64, strict=False).has_nulls():
+        return column.cast(pl.Int64, strict=False)
+    return composed(column) if to_numbers(given).has_nulls() else to_numbers(column).fill_nan(None)

@@ -1,0 +1,62 @@
+"""Vectors that are read in place, from wherever they lie in binary files."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from dskv.data.arrays import spans
+from dskv.data.paths import OpenedFile
+from dskv.formats.files import reading
+
+WINDOW_BYTES = 16 << 20
+# Mapping a page costs more than reading a row, so rows further apart than this are read one by one.
+SCATTERED_BYTES = 64 << 10
+
+
+@dataclass(frozen=True)
+class MappedRows:
+    """Row i is `dim` values at `offsets[i]` in `files[file_numbers[i]]`."""
+
+    files: list[OpenedFile]
+    file_numbers: np.ndarray
+    offsets: np.ndarray
+    dim: int
+    dtype: np.dtype
+
+    @classmethod
+    def in_file(cls, file: OpenedFile, offsets: np.ndarray, dim: int, dtype: np.dtype) -> "MappedRows":
+        return cls([file], np.zeros(len(offsets), np.int32), offsets, dim, dtype)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (len(self.offsets), self.dim)
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        return self.gather(rows)
+
+    def gather(self, rows: slice | np.ndarray) -> np.ndarray:
+        numbers, offsets = self.file_numbers[rows], self.offsets[rows]
+        result = np.empty((len(offsets), self.dim * self.dtype.itemsize), np.uint8)
+        # Mapped pages count as the process's memory, so only one window of one file is mapped at a time.
+        windows = numbers.astype(np.int64) << 32 | offsets // WINDOW_BYTES
+        order = np.argsort(windows, kind="stable")
+        for group in np.split(order, np.flatnonzero(np.diff(windows[order])) + 1) if len(order) else ():
+            _read_window(self.files[numbers[group[0]]], offsets[group], result, group)
+        return result.view(self.dtype)
+
+
+def _read_window(file: OpenedFile, starts: np.ndarray, result: np.ndarray, places: np.ndarray) -> None:
+    size = result.shape[1]
+    low, high = int(starts.min()), int(starts.max()) + size
+    with file.unchanged() as path, reading(path, "vectors"), path.open("rb", buffering=0) as stream:
+        if len(starts) == 1 or high - low > len(starts) * SCATTERED_BYTES:
+            for start, place in zip(starts.tolist(), places.tolist(), strict=True):
+                stream.seek(start)
+                if stream.readinto(result[place]) != size:
+                    raise EOFError("it is truncated")
+            return
+        records = sliding_window_view(np.memmap(stream, np.uint8, "r", low, high - low), size)
+        # Small steps keep the intermediate copy in the cache.
+        for step in spans(len(starts), max(1, (1 << 18) // size)):
+            result[places[step]] = records[starts[step] - low]
