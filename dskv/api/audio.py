@@ -12,8 +12,8 @@ from dskv.api.datasets import embeddings_dataset
 from dskv.api.inputs import Labels, Paths
 from dskv.api.speech import SpeechReader, as_model, require_settings
 from dskv.data.embeddings import Embeddings
-from dskv.errors import InputError
-from dskv.frontend.models import Extractor, Ubm, require_within
+from dskv.errors import InputError, require_within
+from dskv.frontend.models import Extractor, Ubm
 from dskv.frontend.speech import Features
 
 if TYPE_CHECKING:
@@ -87,7 +87,7 @@ def train_extractor(
         require_settings({k: v for k, v in settings.items() if v is not None}, ubm.settings, "the UBM")
         require_size(len(ubm.weights), ubm.means.shape[1], dim)
         speech = reader.for_model(audio, ubm)
-        reader.labels.require_used()
+        reader.require_used(speech)
     return fit_extractor(speech.features(), ubm, dim, iterations, int(seed))
 
 
@@ -114,7 +114,7 @@ def ivectors(audio: Any, model: Any, reader: SpeechReader) -> Embeddings:
 
     extractor = as_model(model, Extractor)
     speech = reader.for_model(audio, extractor.ubm)
-    reader.labels.require_used()
+    reader.require_used(speech)
     return extract_ivectors(speech, extractor)
 
 

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,9 @@ from dskv.api.speech import SpeechReader, as_model
 from dskv.data.embeddings import Embeddings
 from dskv.data.enrolment import Enrolment
 from dskv.data.trials import TrialGrid
-from dskv.errors import InputError
+from dskv.errors import InputError, require_within
 from dskv.frontend.gmm_ubm import GmmScores, Speakers, Stream
-from dskv.frontend.models import Ubm, require_within
+from dskv.frontend.models import Ubm
 from dskv.frontend.speech import Audio, Features, Speech
 from dskv.scoring.enrolling import Groups
 from dskv.scoring.sources import About
@@ -63,21 +64,21 @@ def score_gmm(
     require_within("relevance", relevance, 1e-3, 1e6)
     require_within("top_components", top_components, 1, 8192)
     require_within("kl_weight", weight, 0.0, 1.0)
-    for is_wrong, message in (
-        (not ubms, "name at least one model"),
-        (
-            kl_weight is not None and len(ubms) == 1,
-            "--kl-weight is for switching: give --model twice or more",
-        ),
-        (cohort_where and cohort is None, "--cohort-where needs --cohort"),
-        (enroll_speakers and enroll_map is not None, "give --enroll-map or --enroll-speakers, not both"),
-    ):
-        if is_wrong:
-            raise InputError(message)
+    if not ubms:
+        raise InputError("name at least one model")
+    if kl_weight is not None and len(ubms) == 1:
+        raise InputError("--kl-weight is for switching: give --model twice or more")
+    if cohort_where and cohort is None:
+        raise InputError("--cohort-where needs --cohort")
+    if enroll_speakers and enroll_map is not None:
+        raise InputError("give --enroll-map or --enroll-speakers, not both")
     listed = None if trials is None else as_trials(trials)
     enrolment = None if enroll_map is None else as_enrolment(enroll_map)
     reader = SpeechReader(Labels(utt2spk, metadata), where, channel, skip_bad)
+    # `where` chooses what is evaluated, as it does for embeddings, and leaves the cohort alone.
+    everything = replace(reader, where=None)
     is_one_set = test is None and not (enroll_where or test_where)
+    test = enroll if test is None else test
     is_grouped = enroll_speakers or enrolment is not None
     if is_one_set and is_grouped and listed is None:
         logger.warning("the enrolment recordings are among the tests; name the tests, or pass --trials")
@@ -85,11 +86,9 @@ def score_gmm(
     streams, grids, information = [], [], []
     for ubm in ubms:
         speech = reader.for_model(enroll, ubm, "the enrolment audio", enroll_where)
-        tests = speech if is_one_set else reader.for_model(_or(test, enroll), ubm, "the tests", test_where)
-        # `where` chooses what is evaluated, as it does for embeddings, and leaves the cohort alone.
-        everything = SpeechReader(reader.labels, None, channel, skip_bad)
+        tests = speech if is_one_set else reader.for_model(test, ubm, "the tests", test_where)
         others = None if cohort is None else everything.for_model(cohort, ubm, "the cohort", cohort_where)
-        reader.labels.require_used()
+        reader.require_used(speech, tests, others)
         features = speech.features()
         if enroll_speakers:
             enrolment = Enrolment(features.index.speakers("--enroll-speakers"), features.index.ids)
@@ -124,10 +123,6 @@ def score_gmm(
         table |= {f"{name}_divergence": pl.Series(divergence), f"{name}_information": pl.Series(shared)}
     result.choices = pl.DataFrame(table).fill_nan(None)
     return result
-
-
-def _or(value: Any, otherwise: Any) -> Any:
-    return otherwise if value is None else value
 
 
 def _speakers(index: Embeddings) -> pl.Series | None:

@@ -21,17 +21,23 @@ from dskv.frontend.speech import Audio, Features, Speech
 from dskv.scoring.model_store import load_model
 
 SETTING_NAMES = tuple(field.name for field in fields(FeatureSettings))
+# Settings that do something only when another has one of these values.
+APPLIES_WITH = {
+    **dict.fromkeys(("mgd_alpha", "mgd_gamma", "mgd_lifter"), ("features", ("mgd",))),
+    "bands": ("features", ("mfcc", "plp")),
+    "norm_frames": ("feature_norm", ("sliding-mean", "gaussian")),
+}
 SIDES = {"a": 1, "b": 2}
 LARGEST_FEATURE = 1e6
 
 
-def as_model(value: Any, *kinds: type) -> Any:
+def as_model(value: Any, kind: type) -> Any:
     """A path or a model. An extractor serves as its UBM."""
     model = load_model(value) if is_path(value) else value
-    if isinstance(model, Extractor) and Extractor not in kinds:
+    if isinstance(model, Extractor) and kind is Ubm:
         model = model.ubm
-    if not isinstance(model, kinds):
-        needed = "train-extractor" if Extractor in kinds else "train-ubm or train-extractor"
+    if not isinstance(model, kind):
+        needed = "train-extractor" if kind is Extractor else "train-ubm or train-extractor"
         raise InputError(f"{value if is_path(value) else 'the model'} is not a model from dskv {needed}")
     return model
 
@@ -56,10 +62,22 @@ class SpeechReader:
             require_choice(name, SETTING_NAMES, "option")
         given = {name: value for name, value in options.items() if value is not None}
         speech = self._open(value, FeatureSettings(**given), "the audio", None)
-        self.labels.require_used()
+        self.require_used(speech)
         if isinstance(speech, Features):
             require_settings(given, speech.settings, speech.index.origin)
+            return speech
+        for name in given.keys() & APPLIES_WITH:
+            other, values = APPLIES_WITH[name]
+            if getattr(speech.settings, other) not in values:
+                raise InputError(f"--{name} goes with --{other} {' or '.join(values)}".replace("_", "-"))
         return speech
+
+    def require_used(self, *sets: Speech | None) -> None:
+        """Refuse labels and options that did nothing to any of a command's sets."""
+        self.labels.require_used()
+        if (self.channel is not None or self.skip_bad) and not any(isinstance(each, Audio) for each in sets):
+            option = "--skip-bad" if self.channel is None else "--channel"
+            raise InputError(f"{option} is for audio, and these are features already: leave it out")
 
     def for_model(self, value: Any, ubm: Ubm, role: str = "the audio", where: str | None = None) -> Speech:
         """Speech with the features that `ubm` was trained on."""

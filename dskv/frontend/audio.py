@@ -2,6 +2,7 @@
 
 import math
 import os
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -34,6 +35,17 @@ def soundfile() -> Any:
     return soundfile
 
 
+@contextmanager
+def _as_bad_audio() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise BadAudio(f"cannot be read ({error.strerror})") from None
+    except (soundfile().SoundFileError, TypeError) as error:
+        cause = getattr(error, "error_string", str(error)).rstrip(".")
+        raise BadAudio(f"cannot be read as audio ({cause})") from None
+
+
 @dataclass(frozen=True)
 class Recording:
     """A file from `start` to `end` seconds. `channel` counts from 1, and is None if it must have only one."""
@@ -48,12 +60,25 @@ class Recording:
         return f"the recording {self.id!r} ({self.path})"
 
     def probe(self) -> tuple[float, int]:
-        """Its seconds and its sample rate, from the header alone."""
-        with self._open() as sound:
-            return len(self._span(sound)) / sound.samplerate, sound.samplerate
+        """Its seconds and its sample rate, if its header is sound. Call it before `read`."""
+        with _as_bad_audio():
+            if not stat.S_ISREG(Path(self.path).stat().st_mode):
+                raise BadAudio("is not a plain file")
+            with Path(self.path).open("rb") as stream:
+                header = stream.read(SPHERE_HEADER_BYTES)
+                if header.startswith(b"NIST_1A") and b"shorten" in header:
+                    raise BadAudio(
+                        "is SPHERE compressed by shorten, which sph2pipe must first convert to WAV"
+                    )
+                with soundfile().SoundFile(os.fsencode(self.path)) as sound:
+                    self._check(sound)
+                    if fault := length_fault(sound, stream, header):
+                        raise BadAudio(fault)
+                    return len(self._span(sound)) / sound.samplerate, sound.samplerate
 
     def read(self, rate: int) -> np.ndarray:
-        with self._open() as sound:
+        with _as_bad_audio(), soundfile().SoundFile(os.fsencode(self.path)) as sound:
+            self._check(sound)
             span = self._span(sound)
             own_rate, samples, done = sound.samplerate, np.empty(len(span), np.float32), 0
             if span.start:
@@ -74,34 +99,13 @@ class Recording:
         common = math.gcd(rate, own_rate)
         return resample_poly(samples, rate // common, own_rate // common)
 
-    @contextmanager
-    def _open(self) -> Iterator[Any]:
-        library, path = soundfile(), Path(self.path)
-        try:
-            if path.exists() and not path.is_file():
-                raise BadAudio("is not a plain file")
-            with path.open("rb") as stream:
-                header = stream.read(SPHERE_HEADER_BYTES)
-            if header.startswith(b"NIST_1A") and b"shorten" in header:
-                raise BadAudio("is SPHERE compressed by shorten, which sph2pipe must first convert to WAV")
-            with library.SoundFile(os.fsencode(path)) as sound:
-                self._check(sound, header)
-                yield sound
-        except OSError as error:
-            raise BadAudio(f"cannot be read ({error.strerror})") from None
-        except (library.SoundFileError, TypeError) as error:
-            cause = getattr(error, "error_string", str(error)).rstrip(".")
-            raise BadAudio(f"cannot be read as audio ({cause})") from None
-
-    def _check(self, sound: Any, header: bytes) -> None:
+    def _check(self, sound: Any) -> None:
         if self.channel is None and sound.channels > 1:
             raise InputError(f"{self} has {sound.channels} channels: choose one with --channel")
         if (self.channel or 1) > sound.channels:
             raise InputError(f"{self} has no channel {self.channel}, only {sound.channels}: check --channel")
         if not sound.frames:
             raise BadAudio("holds no samples")
-        if fault := length_fault(sound, self.path, header):
-            raise BadAudio(fault)
         if not LOWEST_RATE <= sound.samplerate <= HIGHEST_RATE:
             raise BadAudio(f"has a sample rate outside {LOWEST_RATE:,} to {HIGHEST_RATE:,} Hz")
 

@@ -20,11 +20,10 @@ Analysis = Callable[[np.ndarray, FeatureSettings], np.ndarray]
 def analyse(samples: np.ndarray, settings: FeatureSettings, analysis: Analysis) -> np.ndarray:
     """For each whole frame, its log energy and then what `analysis` makes of it."""
     length, shift = settings.frame_samples, settings.shift_samples
-    window = (np.hanning(length) ** WINDOW_POWER).astype(np.float32)
     rows = []
     for strip in spans((len(samples) - length) // shift + 1, STRIP_FRAMES):
         part = samples[strip.start * shift : (strip.stop - 1) * shift + length]
-        frames, energies = windowed_frames(part, window, shift, settings.fft_size, PRE_EMPHASIS)
+        frames, energies = windowed_frames(part, _window(length), shift, settings.fft_size, PRE_EMPHASIS)
         rows.append(np.column_stack([_log(energies), analysis(frames, settings)]))
     return np.concatenate(rows, dtype=np.float32)
 
@@ -104,6 +103,12 @@ def _smoothing(size: int, kept: int) -> tuple[np.ndarray, np.ndarray]:
     return forward.astype(np.float32), back.astype(np.float32)
 
 
+@functools.cache
+def _window(length: int) -> np.ndarray:
+    return (np.hanning(length) ** WINDOW_POWER).astype(np.float32)
+
+
+@functools.cache
 def _lifter(count: int) -> np.ndarray:
     return (1 + LIFTER / 2 * np.sin(np.pi * np.arange(1, count + 1) / LIFTER)).astype(np.float32)
 

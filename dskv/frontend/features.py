@@ -20,9 +20,10 @@ def speech_features(samples: np.ndarray, settings: FeatureSettings) -> np.ndarra
     if len(samples) < settings.frame_samples + (FEWEST_FRAMES - 1) * settings.shift_samples:
         raise BadAudio(f"is shorter than {FEWEST_FRAMES} frames")
     cepstra = analyse(samples, settings, ANALYSES[settings.features])
+    del samples  # An hour of them is three times the size of its features.
     is_speech = detect_speech(cepstra[:, 0], settings)
-    frames = with_deltas(cepstra if settings.energy else cepstra[:, 1:], settings.deltas)
-    return normalised(frames[is_speech], settings)
+    frames = with_deltas(cepstra if settings.energy else cepstra[:, 1:], settings.deltas)[is_speech]
+    return normalised(frames, settings)
 
 
 def detect_speech(log_energies: np.ndarray, settings: FeatureSettings) -> np.ndarray:
@@ -39,7 +40,7 @@ def detect_speech(log_energies: np.ndarray, settings: FeatureSettings) -> np.nda
 
 def with_deltas(frames: np.ndarray, order: int) -> np.ndarray:
     """Append slopes over five frames, and slopes of those. The first and last frames repeat outwards."""
-    values, parts = np.pad(frames, ((2 * order, 2 * order), (0, 0)), "edge"), [frames]
+    values, parts = frames.take(np.arange(-2 * order, len(frames) + 2 * order), axis=0, mode="clip"), [frames]
     for left in reversed(range(order)):
         length = len(values) - 4
         values = (values[3 : length + 3] - values[1 : length + 1] + 2 * (values[4:] - values[:length])) / 10
@@ -59,7 +60,8 @@ def normalised(frames: np.ndarray, settings: FeatureSettings) -> np.ndarray:
             sums = np.pad(np.cumsum(frames, axis=0, dtype=np.float64), ((1, 0), (0, 0)))
             frames = frames - (sums[starts + width] - sums[starts]) / width
         case "mean" | "cmvn":
-            frames = frames - frames.mean(axis=0, dtype=np.float64)
+            frames = frames - frames.mean(axis=0, dtype=np.float64).astype(frames.dtype)
             if settings.feature_norm == "cmvn":
-                frames /= np.maximum(np.sqrt(np.mean(frames**2, axis=0)), 1e-10)
+                variances = np.einsum("ij,ij->j", frames, frames, dtype=np.float64) / len(frames)
+                frames /= np.maximum(np.sqrt(variances), 1e-10).astype(frames.dtype)
     return frames.astype(np.float32, copy=False)

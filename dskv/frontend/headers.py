@@ -3,8 +3,7 @@
 import os
 import re
 import struct
-from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 SPHERE_HEADER_BYTES = 1024
 # A program that writes WAV to a pipe cannot know the length, and declares one of about 2 or 4 GB.
@@ -18,10 +17,10 @@ _LOGGED_SIZE = re.compile(
 )
 
 
-def length_fault(sound: Any, path: str, header: bytes) -> str | None:
-    """`sound` is the open file, and `header` its first bytes. FLAC and MP3 fail as they are decoded."""
+def length_fault(sound: Any, stream: BinaryIO, header: bytes) -> str | None:
+    """`sound` and `stream` are one open file. FLAC and MP3 fail as they are decoded."""
     if header.startswith(b"RIFF"):
-        return _wav_fault(path)
+        return _wav_fault(stream)
     if sound.format == "NIST":
         found = re.search(rb"sample_count -i (\d+)", header)
         declared = int(found[1]) if found else 0
@@ -34,18 +33,17 @@ def length_fault(sound: Any, path: str, header: bytes) -> str | None:
     return SHORTER if is_cut else None
 
 
-def _wav_fault(path: str) -> str | None:
+def _wav_fault(stream: BinaryIO) -> str | None:
     """From the chunks themselves, since a file with many overflows libsndfile's log."""
-    with Path(path).open("rb") as stream:
-        stream.seek(12)
-        while len(chunk := stream.read(8)) == 8:
-            name, size = struct.unpack("<4sI", chunk)
-            if name != b"data":
-                stream.seek(size + size % 2, os.SEEK_CUR)
-            elif stream.seek(size, os.SEEK_CUR) > os.fstat(stream.fileno()).st_size:
-                return SHORTER if size < UNKNOWN_LENGTH else None
-            else:
-                # A recorder that was stopped abruptly leaves samples after the length that it last wrote.
-                rest = stream.read(STRAY_BYTES)
-                return LONGER if len(rest) == STRAY_BYTES and any(rest) and not _TRAILER.match(rest) else None
+    stream.seek(12)
+    while len(chunk := stream.read(8)) == 8:
+        name, size = struct.unpack("<4sI", chunk)
+        if name != b"data":
+            stream.seek(size + size % 2, os.SEEK_CUR)
+        elif stream.seek(size, os.SEEK_CUR) > os.fstat(stream.fileno()).st_size:
+            return SHORTER if size < UNKNOWN_LENGTH else None
+        else:
+            # A recorder that was stopped abruptly leaves samples after the length that it last wrote.
+            rest = stream.read(STRAY_BYTES)
+            return LONGER if len(rest) == STRAY_BYTES and any(rest) and not _TRAILER.match(rest) else None
     return None

@@ -66,8 +66,3 @@ class Mixture:
         """Each component's count of frames, and their summed offsets from its mean in standard deviations."""
         sums, _ = self.sums(frames, 1)
         return sums[:, 0], (sums[:, 1:] - sums[:, :1] * self.means) / self.deviations
-
-
-def added(parts: list[tuple]) -> tuple:
-    """Merge tasks' results, entry by entry."""
-    return tuple(sum(values[1:], values[0]) for values in zip(*parts, strict=True))

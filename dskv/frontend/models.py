@@ -6,23 +6,12 @@ from typing import Any, ClassVar
 import numpy as np
 
 from dskv.data.output import PathLike
-from dskv.errors import InputError, require_choice
+from dskv.errors import require_choice, require_within
 from dskv.scoring.model_store import save_model
 
 FEATURES = ("mfcc", "plp", "mgd")
 NORMS = ("cmvn", "mean", "sliding-mean", "gaussian", "none")
 WIDE_BAND = 16_000
-
-
-def require_within(name: str, value: Any, least: float, most: float) -> None:
-    """Refuse an option outside its range. Whole-number bounds ask for a whole number."""
-    whole = isinstance(least, int)
-    kinds = int | np.integer if whole else int | float | np.number
-    if not isinstance(value, kinds) or not least <= value <= most:
-        raise InputError(
-            f"--{name.replace('_', '-')} must be a {'whole ' * whole}number from {least:,} to {most:,}, "
-            f"not {value!r}"
-        )
 
 
 @dataclass(frozen=True)

@@ -31,9 +31,9 @@ PROBES_A_TASK = 256
 logger = logging.getLogger("dskv")
 
 
-def frame_runs(lengths: np.ndarray) -> list[slice]:
+def frame_runs(lengths: np.ndarray, fewest: int = FEWEST_RUN_FRAMES) -> list[slice]:
     """Consecutive segments, cut so that each task has a similar number of frames."""
-    size = np.clip(lengths.sum() // FEWEST_TASKS, FEWEST_RUN_FRAMES, RUN_FRAMES)
+    size = np.clip(lengths.sum() // FEWEST_TASKS, fewest, RUN_FRAMES)
     cuts = np.flatnonzero(np.diff((np.cumsum(lengths) - lengths) // size)) + 1
     return [slice(*pair) for pair in itertools.pairwise([0, *cuts.tolist(), len(lengths)])]
 

@@ -10,7 +10,7 @@ from dskv.data.arrays import spans
 from dskv.engine import graph
 from dskv.engine.graph import Call
 from dskv.errors import InputError
-from dskv.frontend.mixture import Mixture, added
+from dskv.frontend.mixture import Mixture
 from dskv.frontend.models import Ubm
 from dskv.frontend.shelf import MEMORY_BYTES
 from dskv.frontend.speech import FEWEST_TASKS, Features, frame_runs
@@ -110,7 +110,7 @@ def _sum_segments(segments: Iterator[np.ndarray], mixture: Mixture) -> tuple[np.
 
 def _improve(ubm: Ubm, mixture: Mixture, calls: list[Call], spread: np.ndarray) -> tuple[Ubm, float]:
     """One step of EM, and the log likelihood a frame before it. A component with no frames stays put."""
-    sums, log_likelihood = graph.reduce(calls, added, "train UBM")
+    sums, log_likelihood = graph.reduce(calls, graph.added, "train UBM")
     counts = sums[:, :1]
     first, second = np.hsplit(sums[:, 1:] / counts, 2)
     is_used = counts > LEAST_COUNT

@@ -13,6 +13,7 @@ and then rescales T so that the prior N(0, I) fits the posteriors (minimum diver
 split by segment and those two sums by component, so no task holds all of either.
 """
 
+import itertools
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -24,10 +25,10 @@ from dskv.data.embeddings import Embeddings
 from dskv.engine import graph
 from dskv.engine.graph import Call, Held
 from dskv.errors import InputError
-from dskv.frontend.mixture import Mixture, added
+from dskv.frontend.mixture import Mixture
 from dskv.frontend.models import Extractor, Ubm
 from dskv.frontend.shelf import Shelf
-from dskv.frontend.speech import Features, Speech
+from dskv.frontend.speech import RUN_FRAMES, Features, Speech, frame_runs
 from dskv.frontend.whitening import fit_whitening
 from dskv.kernels.symmetric import Cholesky, add_product, pack, packed_size
 
@@ -80,7 +81,14 @@ def require_size(components: int, feature_dim: int, dim: int) -> None:
 def extract_ivectors(speech: Speech, model: Extractor) -> Embeddings:
     terms = _held_terms([graph.share(model.matrix[block]) for block in _blocks(model.ubm)], model.ubm)
     mixture, whitening = graph.hold(Mixture.of(model.ubm)), graph.hold(model.whitening)
-    index, vectors = speech.map(_batches(speech), "extract", _extract, mixture, whitening, terms)
+    # Long recordings are work enough by themselves, so a few of them must not share one task.
+    lengths = speech.lengths
+    runs = [
+        slice(batch.start + run.start, batch.start + run.stop)
+        for batch in _batches(speech)
+        for run in frame_runs(lengths[batch], RUN_FRAMES)
+    ]
+    index, vectors = speech.map(runs, "extract", _extract, mixture, whitening, terms)
     return replace(index, vectors=np.concatenate(vectors))
 
 
@@ -105,9 +113,7 @@ def fit_extractor(features: Features, ubm: Ubm, dim: int, iterations: int, seed:
         history.append(gain / frames)
         logger.info(
             "matrix iteration %d of %d: log likelihood gain %.4f a frame",
-            iteration + 1,
-            iterations,
-            history[-1],
+            *(iteration + 1, iterations, history[-1]),
         )
     record = {"segments": count, "frames": frames, "seed": seed, "log_likelihood_gain": history}
     return Extractor(ubm, whitening, np.concatenate([part[:] for part in matrix]), record)
@@ -188,7 +194,7 @@ def _improve(
     dim, blocks = matrix[0].shape[2], _blocks(ubm)
     shelf, terms = Shelf(4 * count * packed_size(dim)), _held_terms(matrix, ubm)
     calls = [Call(_expect, batch, terms, shelf) for batch in statistics]
-    posteriors, moment, gain = graph.reduce(calls, added, "infer i-vectors")
+    posteriors, moment, gain = graph.reduce(calls, graph.added, "infer i-vectors")
     del terms, calls
     prior = Cholesky(dim)
     prior.factor(moment / count)
@@ -199,18 +205,10 @@ def _improve(
     *groups, last = (tuple(pairs[group]) for group in spans(len(pairs), BATCHES_A_SUM))
     sums = Shelf(8 * len(groups) * (len(ubm.weights) * packed_size(dim) + ubm.means.size * dim))
     calls = [Call(_shelve_sums, group, block, sums) for block in blocks for group in groups]
-    earlier = graph.compute(calls, "sum by component") if calls else []
+    earlier = iter(graph.compute(calls, "sum by component"))
     calls = [
-        Call(
-            _maximise,
-            part,
-            block,
-            last,
-            tuple(earlier[at * len(groups) :][: len(groups)]),
-            rescaling,
-            matrices,
-        )
-        for at, (part, block) in enumerate(zip(matrix, blocks, strict=True))
+        Call(_maximise, part, block, last, tuple(itertools.islice(earlier, len(groups))), rescaling, matrices)
+        for part, block in zip(matrix, blocks, strict=True)
     ]
     return graph.compute(calls, "update matrix"), gain
 
@@ -222,11 +220,8 @@ def _sums(group: Sequence[tuple[Statistics, Posteriors]], block: slice) -> list[
         group[0][0].offsets.shape[1],
         group[0][1].means.shape[1],
     )
-    totals, squares, cross = (
-        np.zeros(size),
-        np.zeros((size, packed_size(dim))),
-        np.zeros((size * feature_dim, dim)),
-    )
+    totals, squares = np.zeros(size), np.zeros((size, packed_size(dim)))
+    cross = np.zeros((size * feature_dim, dim))
     for batch, posteriors in group:
         graph.checkpoint()
         counts = batch.counts[block]

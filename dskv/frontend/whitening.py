@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from dskv.engine import graph
-from dskv.frontend.mixture import Mixture, added
+from dskv.frontend.mixture import Mixture
 from dskv.frontend.speech import Features, frame_runs
 from dskv.kernels.mixtures import add_scatter, subtract_peaks
 
@@ -17,7 +17,7 @@ from dskv.kernels.mixtures import add_scatter, subtract_peaks
 def fit_whitening(features: Features, mixture: graph.Held) -> np.ndarray:
     """For each component, the matrix that whitens offsets given in standard deviations."""
     calls = features.calls(frame_runs(features.lengths), _scatter, mixture)
-    counts, scatter = graph.reduce(calls, added, "fit covariances")
+    counts, scatter = graph.reduce(calls, graph.added, "fit covariances")
     # As many frames as dimensions vote for the diagonal, so that a rare component stays well conditioned.
     dim = features.dim
     covariances = (scatter + dim * np.eye(dim)) / (counts[:, None, None] + dim)

@@ -43,6 +43,26 @@ def test_channels_are_never_guessed_and_may_differ_by_recording(tmp_path):
         np.testing.assert_array_equal(sides[name], compute_features(tmp_path, channel=channel)["call"])
 
 
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"mgd_lifter": 6}, "--mgd-lifter goes with --features mgd"),
+        ({"features": "mgd", "bands": 20}, "--bands goes with --features mfcc or plp"),
+        ({"norm_frames": 101}, "--norm-frames goes with --feature-norm sliding-mean or gaussian"),
+    ],
+)
+def test_a_setting_that_would_do_nothing_is_refused(tmp_path, options, message):
+    soundfile.write(tmp_path / "a.wav", SAMPLES, RATE)
+    with pytest.raises(InputError, match=message):
+        compute_features(tmp_path, **options)
+
+
+@pytest.mark.parametrize("options", [{"channel": 1}, {"skip_bad": True}])
+def test_options_for_audio_are_refused_with_features(options):
+    with pytest.raises(InputError, match="is for audio"):
+        compute_features({"a": np.ones((20, 3))}, **options)
+
+
 def test_resampling_keeps_a_tone_and_drops_one_above_the_band(tmp_path):
     times = np.arange(44100) / 44100
     tones = 0.25 * np.sin(2 * np.pi * 1000 * times) + 0.25 * np.sin(2 * np.pi * 7000 * times)
@@ -182,8 +202,9 @@ def test_a_missing_extra_is_explained(tmp_path, monkeypatch):
 
 def test_the_core_loads_neither_the_front_end_nor_its_extra():
     script = """
-import sys, dskv, dskv.cli
-dskv.cli.build_parser()
+import contextlib, sys, dskv, dskv.cli
+with contextlib.suppress(SystemExit):
+    dskv.cli.main(["extract", "--help"])
 assert not {"numpy", "dskv.frontend"} & set(sys.modules)
 import dskv.frontend.models
 assert not {"soundfile", "numba", "scipy"} & set(sys.modules)

@@ -111,6 +111,16 @@ def test_an_ivector_is_the_posterior_mean_of_a_float64_solve(components, width, 
         assert np.linalg.norm(ours - expected) < 1e-4 * np.linalg.norm(expected)
 
 
+def test_long_recordings_are_extracted_apart_with_the_same_result(monkeypatch):
+    segments = simulated(5, 500)
+    model = dskv.train_extractor(segments, components=4, dim=2)
+    expected, batches, solve = dskv.extract(segments, model)["vector"].values, [], variability._solve
+    monkeypatch.setattr(variability, "RUN_FRAMES", 400)
+    monkeypatch.setattr(variability, "_solve", lambda *a, **k: batches.append(1) or solve(*a, **k))
+    np.testing.assert_allclose(dskv.extract(segments, model)["vector"].values, expected, atol=1e-5)
+    assert len(batches) == 5
+
+
 def test_a_component_without_frames_does_no_harm():
     trained = train_ubm(simulated(), components=4)
     means, variances = np.vstack([trained.means, [500] * 3]), np.vstack([trained.variances, [1] * 3])
