@@ -4,10 +4,9 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
-from threadpoolctl import threadpool_limits
-
 from dskv.api.backend import Backend, load
 from dskv.api.inputs import as_embeddings, is_path
+from dskv.engine.graph import one_blas_thread
 from dskv.errors import InputError
 from dskv.metrics.costs import Cost, choose_cost
 from dskv.metrics.result import Result
@@ -43,7 +42,8 @@ def train_dt(
     """
     chosen = _given_cost(cost, p_target, c_miss, c_fa) or DEFAULT_COST
     system, data = _system(backend), as_embeddings(embeddings, "the training vectors")
-    with _one_blas_thread():
+    # The last bits of a model name its checkpoints, so they must not depend on the cores.
+    with one_blas_thread():
         return Backend(train_system(system, data, chosen, params, loss, pull=pull, iterations=iterations))
 
 
@@ -82,7 +82,7 @@ def adapt(
     True
     """
     system, data = _system(backend), as_embeddings(embeddings, "the in-domain vectors")
-    with _one_blas_thread():
+    with one_blas_thread():
         adapted = adapt_system(
             system,
             data,
@@ -158,8 +158,3 @@ def _system(backend: Any) -> System:
 def _given_cost(*options: Any, **named: Any) -> Cost | None:
     is_given = any(option is not None for option in (*options, *named.values()))
     return choose_cost(*options, **named) if is_given else None
-
-
-def _one_blas_thread() -> Any:
-    """The last bits of a model, and so the names of its checkpoints, must not depend on the cores."""
-    return threadpool_limits(1, "blas")

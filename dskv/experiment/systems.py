@@ -11,7 +11,6 @@ from dskv.api.backend import Backend
 from dskv.api.combining import Fusion
 from dskv.api.inputs import as_trials
 from dskv.api.scores import Scores, read_scores
-from dskv.data.enrolment import Enrolment
 from dskv.data.store import is_store
 from dskv.data.trials import TrialList
 from dskv.errors import InputError
@@ -148,8 +147,8 @@ class Systems:
             self.data.open(trials.enroll, streams),
             trials.test and self.data.open(trials.test, streams),
         )
-        groups = Enrolment(enroll.speakers("enroll_speakers"), enroll.ids) if trials.enroll_speakers else None
-        return self.model(name).score(enroll, test, enroll_map=groups or trials.enroll_map, trials=listed)
+        grouping = {"enroll_map": trials.enroll_map, "enroll_speakers": trials.enroll_speakers}
+        return self.model(name).score(enroll, test, trials=listed, **grouping)
 
     def _inputs(self, name: str, on: str) -> dict[str, Scores]:
         return {each: self.scores(each, on) for each in self.experiment.systems[name].inputs}

@@ -12,6 +12,7 @@ import polars as pl
 
 from dskv.data.ids import locate, resolve
 from dskv.data.trials import TrialGrid, TrialList
+from dskv.engine.graph import added
 from dskv.engine.tiles import Kernel, Matrix, Tile, run_pass
 from dskv.errors import InputError, require_choice
 from dskv.scoring.enrolling import Groups
@@ -140,6 +141,7 @@ class _PairSums:
 
     length: int
     neighbors: int | None
+    merge = staticmethod(added)
 
     def map(self, tiles: Iterator[Tile]) -> np.ndarray:
         sums = np.zeros(self.length)
@@ -149,10 +151,6 @@ class _PairSums:
             sums[tile.rows] += scores.sum(axis=1, dtype=np.float64)
             sums[tile.columns] += scores.sum(axis=0, dtype=np.float64)
         return sums
-
-    @staticmethod
-    def merge(results: list[np.ndarray]) -> np.ndarray:
-        return np.sum(results, axis=0)
 
 
 class Switched:

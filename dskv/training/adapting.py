@@ -4,13 +4,12 @@ import logging
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
 from dskv.data.embeddings import Embeddings, naming_faults
-from dskv.errors import InputError, require_choice
+from dskv.errors import InputError, require_choice, require_within
 from dskv.metrics.costs import PRESETS, Cost
 from dskv.metrics.streams import SpeakerKey
 from dskv.scoring.plda import Plda
@@ -36,13 +35,12 @@ from dskv.training.statistics import Statistics, gather_statistics
 DEFAULT_COST = PRESETS["sre08"]
 # The least and the greatest value of each numeric option.
 RANGES = {
-    **dict.fromkeys(("pull", "cosine_weight", "within_share", "between_share"), (0, 1e12)),
-    **dict.fromkeys(("weight", "quantile"), (0, 1)),
+    **dict.fromkeys(("pull", "cosine_weight", "within_share", "between_share"), (0.0, 1e12)),
+    **dict.fromkeys(("weight", "quantile"), (0.0, 1.0)),
     "iterations": (0, 10_000),
     "rounds": (1, 1000),
     "speakers": (2, math.inf),
 }
-COUNTS = ("iterations", "rounds", "speakers")
 # What one training or adaptation records, and the next one replaces.
 RECORD = ("dt_", "adapt", "matching_pairs", "rounds", "stopped_by", "operating_point", "clusters")
 logger = logging.getLogger("dskv")
@@ -81,7 +79,8 @@ def adapt_system(system: System, data: Embeddings, name: str, cost: Cost | None,
     _check(system, data, given)
     adapted, outcome, record = method.run(system, data, **given)
     if adapted is None:
-        logger.warning("the model is unchanged: %s", outcome)
+        remedy = "; --method kaldi adapts regardless, and its result needs calibrating" * (name == "default")
+        logger.warning("the model is unchanged: %s%s", outcome, remedy)
     else:
         logger.info("adapted: %s", outcome)
     outcome = f"{name} on {data.origin}: {'unchanged: ' * (adapted is None)}{outcome}"
@@ -90,7 +89,7 @@ def adapt_system(system: System, data: Embeddings, name: str, cost: Cost | None,
 
 
 def interpolate_systems(first: System, second: System, weight: float) -> System:
-    _check_ranges({"weight": weight})
+    require_within("weight", weight, *RANGES["weight"])
     one, other = (_generative(system, "interpolation") for system in (first, second))
     chain, centres = first.chain, (centre_of(first.chain), centre_of(second.chain))
     theirs = second.chain
@@ -128,7 +127,9 @@ def _paper(
     scorer, outcome, record = self_train(system, data, _threshold(cost), params, **options)
     if scorer is None:
         return None, outcome, record
-    logger.warning("this model's scores are right at one operating point only (%s)", cost)
+    logger.warning(
+        "this model's scores are right at one operating point only (%s): evaluate it at that cost", cost
+    )
     return replace(system, scorer=scorer), outcome, record | {"operating_point": str(cost)}
 
 
@@ -213,20 +214,10 @@ def _threshold(cost: Cost) -> float:
 
 
 def _check(system: System, data: Embeddings, options: dict[str, Any]) -> None:
-    _check_ranges(options)
+    for name, bounds in RANGES.items():
+        if options.get(name) is not None:
+            require_within(name, options[name], *bounds)
     system.require_dim(data)
-
-
-def _check_ranges(options: dict[str, Any]) -> None:
-    for name, (low, high) in RANGES.items():
-        if (value := options.get(name)) is None:
-            continue
-        option, is_count = f"--{name.replace('_', '-')}", name in COUNTS
-        if not isinstance(value, Integral if is_count else Real):
-            raise InputError(f"{option} must be a {'whole ' * is_count}number, not {value!r}")
-        if not low <= options[name] <= high:
-            bounds = f"at least {low}" if high == math.inf else f"between {low} and {high:g}"
-            raise InputError(f"{option} must be {bounds}, not {value}")
 
 
 def _generative(system: System, purpose: str) -> Plda:

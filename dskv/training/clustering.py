@@ -13,7 +13,6 @@ from dskv.scoring.prepared import PairKernel, Prepared
 from dskv.scoring.scorers import Batch, Cosine
 from dskv.scoring.search import best_in_matrix
 from dskv.scoring.transforms import squared_lengths
-from dskv.training.pairs import added
 
 # A search of fewer pairs than this costs less than starting tasks for it.
 LOCAL_PAIRS = 1 << 22
@@ -123,9 +122,9 @@ def _shifted(units: np.ndarray, side: Side, reach: float) -> np.ndarray:
         if not len(moving):
             break
     # A mode within the window of a better supported one gives way to it.
-    kept = modes[:0]
+    kept, order = modes[:0], np.argsort(-support, kind="stable")
     for run in spans(len(modes), 1024):
-        block = modes[np.argsort(-support, kind="stable")[run]]
+        block = modes[order[run]]
         block = block[(block @ kept.T < reach).all(axis=1)]
         is_near, stays = block @ block.T >= reach, np.ones(len(block), bool)
         for place in range(len(block)):
@@ -153,4 +152,6 @@ class _WindowSums:
     @staticmethod
     def merge(results: list[dict[int, np.ndarray]]) -> dict[int, np.ndarray]:
         starts = dict.fromkeys(start for result in results for start in result)
-        return {start: added([result[start] for result in results if start in result]) for start in starts}
+        return {
+            start: graph.added([result[start] for result in results if start in result]) for start in starts
+        }

@@ -12,6 +12,7 @@ import numpy as np
 from dskv.data.arrays import row_runs
 from dskv.data.embeddings import Embeddings
 from dskv.data.ids import row_numbers
+from dskv.engine.graph import added
 from dskv.kernels.losses import BINS
 from dskv.scoring.plda import Plda
 from dskv.scoring.preparing import Entries, transformed
@@ -20,7 +21,6 @@ from dskv.scoring.transforms import project, squared_lengths
 from dskv.training.covariances import Covariances, excess
 from dskv.training.discriminative import folds
 from dskv.training.pair_checks import Accepted, Histograms, binned, calibration, costs
-from dskv.training.pairs import added
 from dskv.training.plda import diagonalise
 from dskv.training.pseudo_speakers import guess_speakers, thinned
 from dskv.training.statistics import NULL_BESIDE_MEAN, NULL_VARIANCE, Statistics, gather_statistics
@@ -122,9 +122,9 @@ def _from_clusters(
         ],
         axis=0,
     )
-    gain = f"{len(sizes):,} clusters promise {dcf_gain:.2f} of actDCF and {cllr_gain:.2f} of Cllr"
+    gain = f"{len(sizes):,} clusters promise {dcf_gain:.3f} of actDCF and {cllr_gain:.3f} of Cllr"
     if not (scale > 0 and dcf_gain > LEAST_DCF_GAIN and cllr_gain > LEAST_CLLR_GAIN):
-        return None, f"too little to gain ({gain}; it needs {LEAST_DCF_GAIN} and {LEAST_CLLR_GAIN})"
+        return None, f"too little to gain ({gain}; it needs over {LEAST_DCF_GAIN} and {LEAST_CLLR_GAIN})"
     return replace(refit.fitted(parts), scale=scale, offset=offset), gain
 
 

@@ -84,17 +84,16 @@ class _Task:
     def four(self, pull: float, steps: int, watch: Watcher) -> tuple[np.ndarray, np.ndarray]:
         """The scales, and the flat form that they give."""
         four, ones, pulls = Four(self.pairs, self.space.four_terms()), np.ones(4), np.full(4, pull)
-        logistic = pulled(partial(four.hessian, loss=replace(self.loss, hinge=False)), ones, pulls)
+        smooth = replace(self.loss, hinge=False)
+        logistic = pulled(partial(four.hessian, loss=smooth), ones, pulls)
         # Far from calibration the loss is nearly linear, so Newton's method does better from no scores.
-        start = (
-            ones if not steps or four.gradient(ones, replace(self.loss, hinge=False))[0] < 0.5 else 0 * ones
-        )
+        start = ones if not steps or four.gradient(ones, smooth)[0] < 0.5 else 0 * ones
         if not self.loss.hinge:
-            scales, _ = newton(logistic, start, steps, watch)
+            scales = newton(logistic, start, steps, watch)[0]
             return scales, four.form(scales)
 
         # The hinge has no curvature: it starts from the logistic minimum, in the metric of that Hessian.
-        centre, hessian = newton(logistic, start, steps)
+        centre, _, hessian = newton(logistic, start, steps)
         curvatures, axes = np.linalg.eigh(hessian)
         metric = axes / np.sqrt(np.maximum(curvatures, 1e-12 * curvatures[-1]))
         hinge = pulled(partial(four.gradient, loss=self.loss), ones, pulls)

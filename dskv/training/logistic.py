@@ -8,6 +8,7 @@ by Newton's method, one pass a step. A first pass draws a sample, whose solution
 close that two or three more passes end it.
 """
 
+import itertools
 import logging
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -23,12 +24,13 @@ from dskv.engine.graph import Call
 from dskv.errors import InputError
 from dskv.metrics.streams import KeyedMatrix, SpeakerKey, TilePiece
 from dskv.scoring.fusion import Fused
+from dskv.training.optimisers import newton, pulled
 
 SAMPLE_OF_A_CLASS, TASK_TRIALS, STRIP = 1 << 16, 1 << 20, 1 << 13
 # The pull on standardised weights is too weak to show. It settles what the data cannot: systems that
 # repeat each other, and classes that do not overlap.
 RIDGE, SAMPLE_RIDGE = 1e-9, 1e-6
-CONVERGED, MAX_PASSES, SEPARATED_LOSS, CONSTANT_SPREAD = 1e-10, 200, 1e-4, 1e-6
+CONVERGED, MAX_STEPS, SEPARATED_LOSS, CONSTANT_SPREAD = 1e-10, 200, 1e-4, 1e-6
 logger = logging.getLogger("dskv")
 
 # Whether the trials are targets, and each feature's values.
@@ -58,9 +60,8 @@ def fit_logistic(fused: Fused, trials: TrialGrid | TrialList, prior: float) -> F
     steps = [max(1, size // SAMPLE_OF_A_CLASS) for size in sizes]
     sample = [np.hstack(parts) for parts in run(_Sample(steps))]
     pooled = np.hstack(sample)
-    low, centre, high = np.quantile(
-        pooled, [0.05, 0.5, 0.95], axis=1
-    )  # One wild score must not set the scale.
+    # One wild score must not set the scale.
+    low, centre, high = np.quantile(pooled, [0.05, 0.5, 0.95], axis=1)
     spread = np.where(high > low, high - low, np.ptp(pooled, axis=1)) / 3
     varies = spread > CONSTANT_SPREAD * np.abs(centre)
     for place in np.flatnonzero(~varies):
@@ -73,7 +74,7 @@ def fit_logistic(fused: Fused, trials: TrialGrid | TrialList, prior: float) -> F
 
     def solve(each: Pass, counts: Sequence[int], start: np.ndarray, ridge: float) -> tuple[np.ndarray, float]:
         shares = (1 - prior) / counts[0] / entropy, prior / counts[1] / entropy
-        return _newton(lambda point: each(_Derivatives(point, centre, scale, shares)), start, ridge)
+        return _minimum(lambda point: each(_Derivatives(point, centre, scale, shares)), start, ridge)
 
     start, _ = solve(
         lambda job: job.map(iter([(False, sample[0]), (True, sample[1])])),
@@ -88,22 +89,16 @@ def fit_logistic(fused: Fused, trials: TrialGrid | TrialList, prior: float) -> F
     return Fit(weights, float(point[-1] + tau - weights @ centre), loss, sizes[1], sizes[0])
 
 
-def _newton(
-    measure: Callable[[np.ndarray], "_Sums"], point: np.ndarray, ridge: float
-) -> tuple[np.ndarray, float]:
-    pull = np.append(np.full(len(point) - 1, ridge), 0.0)
-    best, step = math.inf, np.zeros(len(point))
-    for _ in range(MAX_PASSES):
-        trial = point + step
-        sums = measure(trial)
-        if not (value := sums.loss + pull @ trial**2 / 2) <= best * (1 + CONVERGED):
-            step /= 4
-            continue
-        point, best, gradient = trial, value, sums.gradient + pull * trial
-        step = -np.linalg.lstsq(sums.hessian + np.diag(pull), gradient)[0]
-        if -gradient @ step < CONVERGED * value:
-            return point + step, sums.loss
-    raise InputError(f"the weights did not settle in {MAX_PASSES} passes: look for wild scores")
+def _minimum(objective: Callable[..., tuple], start: np.ndarray, ridge: float) -> tuple[np.ndarray, float]:
+    """The point, and the loss there without the ridge. The offset is free."""
+    pull, steps = np.append(np.full(len(start) - 1, ridge), 0.0), itertools.count(1)
+
+    def watch(*_: Any) -> None:
+        if next(steps) == MAX_STEPS:
+            raise InputError(f"the weights did not settle in {MAX_STEPS} steps: look for wild scores")
+
+    point, value, _ = newton(pulled(objective, 0 * start, pull), start, MAX_STEPS, watch, CONVERGED)
+    return point, float(value - pull @ point**2 / 2)
 
 
 @dataclass(frozen=True)
@@ -112,36 +107,25 @@ class _Sample:
 
     steps: list[int]
 
-    def map(self, batches: Iterator[Batch]) -> list[list[np.ndarray]]:
-        sample: list[list[np.ndarray]] = [[], []]
+    def map(self, batches: Iterator[Batch]) -> tuple[list[np.ndarray], ...]:
+        sample: tuple[list[np.ndarray], ...] = [], []
         for is_target, features in batches:
             sample[is_target].append(np.array([each[:: self.steps[is_target]] for each in features], float))
         return sample
 
-    @staticmethod
-    def merge(results: list[list[list[np.ndarray]]]) -> list[list[np.ndarray]]:
-        return [[part for result in results for part in result[kind]] for kind in (0, 1)]
-
-
-@dataclass
-class _Sums:
-    loss: float
-    gradient: np.ndarray
-    hessian: np.ndarray
-
 
 @dataclass(frozen=True)
 class _Derivatives:
-    """The loss at `point`: weights of the standardised features, then the offset less tau."""
+    """The loss, gradient and Hessian at `point`: the standardised features' weights, then offset - tau."""
 
     point: np.ndarray
     centre: np.ndarray
     scale: np.ndarray
     shares: tuple[float, float]
 
-    def map(self, batches: Iterator[Batch]) -> _Sums:
+    def map(self, batches: Iterator[Batch]) -> tuple[float, np.ndarray, np.ndarray]:
         size, scale = len(self.point), np.append(self.scale, 1.0)
-        sums, buffer = _Sums(0.0, np.zeros(size), np.zeros((size, size))), np.ones((size, STRIP))
+        loss, gradient, hessian, buffer = 0.0, np.zeros(size), np.zeros((size, size)), np.ones((size, STRIP))
         for is_target, features in batches:
             sign, share = -1.0 if is_target else 1.0, self.shares[is_target]
             for strip in spans(len(features[0]), STRIP):
@@ -152,15 +136,10 @@ class _Derivatives:
                 odds = np.exp(np.clip(wrongness, -200.0, 200.0))
                 right = 1 / (1 + odds)
                 wrong = odds * right
-                sums.loss += share * np.maximum(np.log1p(odds), wrongness).sum()
-                sums.gradient += share * sign * (values @ wrong)
-                sums.hessian += share * (values * (wrong * right) @ values.T)
-        return _Sums(sums.loss, sums.gradient * scale, sums.hessian * np.outer(scale, scale))
-
-    @staticmethod
-    def merge(results: list[_Sums]) -> _Sums:
-        totals: list[Any] = [sum(vars(result)[name] for result in results) for name in vars(results[0])]
-        return _Sums(*totals)
+                loss += share * np.maximum(np.log1p(odds), wrongness).sum()
+                gradient += share * sign * (values @ wrong)
+                hessian += share * (values * (wrong * right) @ values.T)
+        return loss, gradient * scale, hessian * np.outer(scale, scale)
 
 
 def _tile_passes(fused: Fused, grid: TrialGrid) -> tuple[Pass, tuple[int, int]]:
@@ -172,13 +151,10 @@ def _tile_passes(fused: Fused, grid: TrialGrid) -> tuple[Pass, tuple[int, int]]:
 @dataclass(frozen=True)
 class _OverTiles:
     job: Any
+    merge = staticmethod(graph.added)
 
     def map(self, pieces: Iterator[TilePiece]) -> Any:
         return self.job.map(batch for piece in pieces for batch in _tile_batches(piece))
-
-    @property
-    def merge(self) -> Callable[[list[Any]], Any]:
-        return self.job.merge
 
 
 def _tile_batches(piece: TilePiece) -> Iterator[Batch]:
@@ -205,7 +181,7 @@ def _list_passes(fused: Fused, trials: TrialList) -> tuple[Pass, tuple[int, int]
             for kind, size in enumerate(sizes)
             for part in spans(size, TASK_TRIALS)
         ]
-        return graph.reduce(calls, job.merge, "fit weights")
+        return graph.reduce(calls, graph.added, "fit weights")
 
     return run, sizes
 

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from dskv.engine.graph import one_blas_thread
+
 # Float32 tiles leave the loss good to about this share of itself.
 TOLERANCE = 1e-7
-HALVINGS = 20
 
 # Given the parameters and the loss after a step, says whether to stop.
 Watcher = Callable[[np.ndarray, float], Any]
@@ -26,30 +27,34 @@ def pulled(objective: Callable[..., tuple], centre: np.ndarray, pull: np.ndarray
 
 
 def newton(
-    objective: Callable[..., tuple], start: np.ndarray, steps: int, watch: Watcher = lambda *_: False
-) -> tuple[np.ndarray, np.ndarray]:
-    """The minimum and the Hessian there. Each step is halved until it lowers the loss."""
+    objective: Callable[..., tuple],
+    start: np.ndarray,
+    steps: int,
+    watch: Watcher = lambda *_: False,
+    tolerance: float = 100 * TOLERANCE,
+) -> tuple[np.ndarray, float, np.ndarray]:
+    """The minimum, and the last loss and Hessian. Each step is halved until it lowers the loss.
+
+    It ends at a step that promises under `tolerance` of the loss.
+    """
     parameters, (value, gradient, hessian) = start, objective(start)
     for _ in range(steps):
         step = -np.linalg.lstsq(hessian, gradient, rcond=1e-14)[0]
-        if abs(step @ gradient) <= 100 * TOLERANCE * value:
-            return parameters + step, hessian  # Too small a step to need checking.
-        for _ in range(HALVINGS):
-            if (tried := objective(parameters + step))[0] < value:
-                break
+        if abs(step @ gradient) <= tolerance * value:
+            return parameters + step, value, hessian  # Too small a step to need checking.
+        while not (tried := objective(parameters + step))[0] < value:
             step /= 2
-        else:
-            break
+            if not abs(step @ gradient) > tolerance * value:
+                return parameters, value, hessian
         parameters, (value, gradient, hessian) = parameters + step, tried
         watch(parameters, value)
-    return parameters, hessian
+    return parameters, value, hessian
 
 
 def lbfgs(
     objective: Callable[..., tuple], start: np.ndarray, steps: int, watch: Watcher = lambda *_: False
 ) -> np.ndarray:
     from scipy.optimize import minimize
-    from threadpoolctl import threadpool_limits
 
     def after_step(intermediate_result: Any) -> None:
         if watch(intermediate_result.x, float(intermediate_result.fun)):
@@ -59,5 +64,5 @@ def lbfgs(
         return start
     options = {"maxiter": steps, "ftol": 10 * TOLERANCE, "gtol": 0}
     # SciPy has a BLAS of its own, whose last bits must not depend on the number of cores either.
-    with threadpool_limits(1, "blas"):
+    with one_blas_thread():
         return minimize(objective, start, jac=True, method="L-BFGS-B", callback=after_step, options=options).x

@@ -7,13 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from dskv.data.embeddings import Embeddings
+from dskv.engine.graph import added
 from dskv.engine.tiles import Consumer, Tile, run_pass
 from dskv.kernels.losses import BINS, add_to_histograms
 from dskv.scoring.plda import Plda
 from dskv.scoring.preparing import build_matrix
 from dskv.scoring.system import System
 from dskv.training.optimisers import newton
-from dskv.training.pairs import Loss, added
+from dskv.training.pairs import Loss
 
 
 @dataclass(frozen=True)

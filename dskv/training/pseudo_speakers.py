@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import gammaln
 
 from dskv.data.arrays import spans
+from dskv.engine.vectors import GroupSums
 from dskv.scoring.plda import Plda
 from dskv.scoring.transforms import project, squared_lengths
 from dskv.training.clustering import Merges, ward
@@ -36,8 +37,7 @@ def guess_speakers(plda: Plda, vectors: np.ndarray) -> tuple[tuple[np.ndarray, n
 def _regrouped(points: np.ndarray, nodes: np.ndarray, psi: np.ndarray) -> np.ndarray:
     """Join clusters by their distance. A speaker at the mean has no direction, so the tree scatters it."""
     _, clusters, sizes = np.unique(nodes, return_inverse=True, return_counts=True)
-    sums = np.zeros((len(sizes), len(psi)))
-    np.add.at(sums, clusters, points)
+    sums = GroupSums.of(points, clusters).sums
     rounds = ward(sums / sizes[:, None] * np.sqrt(psi / (1 + 2 * psi)), sizes)
     return _cut(rounds, sums, 1.0, psi, 1.0, sizes)[clusters]
 

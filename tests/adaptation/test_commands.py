@@ -53,7 +53,7 @@ def test_the_table_has_the_papers_rows(files, cli, domain, monkeypatch):
         (f"{ADAPT} --method best", "unknown adaptation method"),
         (f"{ADAPT} --rounds 2", "--rounds goes with --method dt, not default"),
         (f"{ADAPT} --method kaldi --cost sre08", "a cost goes with"),
-        (f"{ADAPT} --method kaldi --within-share nan", "--within-share must be between"),
+        (f"{ADAPT} --method kaldi --within-share nan", "--within-share must be a number from 0"),
         (f"{ADAPT} --method dt --pull 1", "--pull goes with --params full"),
         (f"{ADAPT} --method coral --where 'speaker = s1-00'", "CORAL needs more"),
         (f"{ADAPT} --method mean-shift --quantile 0.1 --speakers 9", "not both"),
@@ -62,7 +62,7 @@ def test_the_table_has_the_papers_rows(files, cli, domain, monkeypatch):
         (f"{TRAIN} --params full --where \"speaker < 's1-05'\"", "too few to hold some out"),
         (f"{TRAIN} --loss square", "unknown loss"),
         (f"{TRAIN} --p-target 1e-12", "threshold"),
-        ("interpolate plda.zarr plda.zarr --weight 2 -o out.zarr", "--weight must be between 0 and 1"),
+        ("interpolate plda.zarr plda.zarr --weight 2 -o out.zarr", "--weight must be a number from 0 to 1"),
         ("adapt-table new.zarr --model plda.zarr", "name the test vectors"),
     ],
 )

@@ -1,3 +1,4 @@
+import shutil
 import signal
 import subprocess
 import sys
@@ -9,8 +10,10 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 import dskv
+from dskv.api.inputs import as_embeddings
 from dskv.scoring.discriminative import DiscriminativePlda, Quadratic
 from dskv.training import objectives, self_training
+from dskv.training.pairs import Loss, Pairs, Space
 from tests.adaptation import plain_dt
 
 
@@ -158,6 +161,41 @@ def test_the_papers_method_lowers_the_cost_at_its_operating_point(plda, domain, 
     assert costs(adapted)[0] < costs(plda)[0] - 0.1
     assert adapted.history["operating_point"].startswith("sre08")
     assert adapted.system.scorer.threshold == pytest.approx(np.log(9.9))
+
+
+def test_a_killed_unsupervised_run_resumes_to_the_same_bits(files, cli, monkeypatch):
+    passes, run_pass = [], objectives.run_pass
+    monkeypatch.setattr(objectives, "run_pass", lambda *a, **k: passes.append(1) or run_pass(*a, **k))
+    words = "adapt new.zarr --model plda.zarr --method dt --params full --rounds 2".split()  # noqa: SIM905
+    resumable = [*words, "--work-dir", "work", "-o", "resumed.zarr"]
+    assert subprocess.run([sys.executable, "-c", KILLED, *resumable, "-q"]).returncode == -signal.SIGKILL
+    saved = len(list(Path("work").glob("dt-*")))
+    cli(*resumable)
+    rest = len(passes)
+    cli(*words, "-o", "straight.zarr")
+    assert saved > 0 and len(passes) - rest == rest + saved
+    resumed, straight = dskv.load("resumed.zarr"), dskv.load("straight.zarr")
+    assert same_model(resumed, straight) and resumed.history == straight.history
+
+
+@pytest.mark.parametrize("params", ["four", "full"])
+def test_the_vectors_stay_on_the_workers_between_passes(plda, domain, on_two_workers, tmp_path, params):
+    """Their store is deleted before the passes, and this process only ever has references to them."""
+    dskv.save_embeddings(domain(60, 10), tmp_path / "new.zarr")
+    data = as_embeddings(tmp_path / "new.zarr", "new")
+    space, speakers = Space.of(plda.system, data), data.speaker_codes("the test")[1]
+
+    def passes(pairs):
+        model = objectives.Four(pairs, space.four_terms()) if params == "four" else objectives.Full(pairs)
+        start = np.ones(4) if params == "four" else space.start.flat()
+        return [model.gradient(scale * start, Loss())[1] for scale in (1, 0.5)]
+
+    expected = passes(Pairs(space, data, speakers))
+    with on_two_workers() as client:
+        pairs = Pairs(space, data, speakers)
+        shutil.rmtree(tmp_path / "new.zarr")
+        assert np.array_equal(passes(pairs), expected)
+        assert all(client.who_has(pairs.blocks)[block.key] for block in pairs.blocks)
 
 
 def test_collapse_and_runaway_keep_the_last_sound_round(plda, domain, monkeypatch):
