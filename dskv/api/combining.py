@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from dskv.api.backend import Backend
 from dskv.api.inputs import Labels, Paths, as_embeddings, as_enrolment, as_trials
 from dskv.api.scores import Scores
 from dskv.api.systems import open_systems
@@ -19,7 +18,6 @@ from dskv.data.output import PathLike
 from dskv.data.trials import TrialList
 from dskv.errors import InputError
 from dskv.metrics.costs import Cost, choose_cost
-from dskv.scoring.concatenation import concatenated
 from dskv.scoring.enrolling import Groups
 from dskv.scoring.fusion import Fused, LinearFusion
 from dskv.scoring.joining import Part, sources_within
@@ -27,12 +25,13 @@ from dskv.scoring.model_store import load_model, save_model
 from dskv.scoring.normalisation import DEFAULT_TOP
 from dskv.scoring.quality import COHORT_MEAN, Quality
 from dskv.scoring.sources import Comparison
-from dskv.scoring.switching import Switched, choose
 from dskv.scoring.system import System
 from dskv.training.logistic import fit_logistic
 
 if TYPE_CHECKING:
     import xarray
+
+    from dskv.scoring.switching import Switched
 
 RAREST_CLASS = 1e-12
 logger = logging.getLogger("dskv")
@@ -104,7 +103,7 @@ class Fusion:
 class SwitchedScores(Scores):
     """Scores that also say which system each model took."""
 
-    source: Switched
+    source: "Switched"
 
     @property
     def choices(self) -> pl.DataFrame:
@@ -120,6 +119,8 @@ def fuse(
     utt2spk: Paths = None,
     cost: str | Cost | None = None,
     p_target: float | Sequence[float] | None = None,
+    c_miss: float | None = None,
+    c_fa: float | None = None,
     quality: str | Sequence[str] = (),
     metadata: Paths = None,
     embeddings: Any = None,
@@ -147,10 +148,11 @@ def fuse(
     listed = quality.split(",") if isinstance(quality, str) else quality
     measures = tuple(dict.fromkeys(measure.strip() for measure in listed))
     if weights is not None:
-        if measures or any(each is not None for each in (key, utt2spk, cost, p_target, cohort)):
+        training = key, utt2spk, cost, p_target, c_miss, c_fa, metadata, embeddings, enroll_map, cohort, top
+        if measures or any(each is not None for each in training):
             raise InputError("--weights are fixed, so they take no key, cost or quality measure")
         return Fusion(LinearFusion(names, np.array(_checked_weights(weights, len(parts)))))
-    thresholds = choose_cost(cost, p_target).bayes_thresholds
+    thresholds = choose_cost(cost, p_target, c_miss, c_fa).bayes_thresholds
     if not abs(threshold := sum(thresholds) / len(thresholds)) <= -math.log(RAREST_CLASS):
         raise InputError(
             f"the cost weighs one class under {RAREST_CLASS:g} of the other, too little to train on: "
@@ -191,6 +193,8 @@ def switch(
     final length norm), cosine, or snns with that many `neighbors`. `standardise` puts each system's sums
     on one scale; by default that happens when the systems differ in dimension.
     """
+    from dskv.scoring.switching import Switched, choose
+
     parts = _parts(systems, None)
     if len(parts) < 2:
         raise InputError("switching needs at least two systems")
@@ -215,6 +219,8 @@ def concatenate(
 
 
 def joined_streams(streams: Sequence[Any], weights: Sequence[float] | None, length_norm: bool) -> Embeddings:
+    from dskv.scoring.concatenation import concatenated
+
     if not isinstance(streams, list | tuple) or len(streams) < 2:
         raise InputError("concatenation needs a list of at least two sets of vectors")
     sets = [as_embeddings(stream, f"stream {place}") for place, stream in enumerate(streams, 1)]
@@ -247,10 +253,11 @@ def _cohort_system(measures: tuple[str, ...], cohort: Any, top: int | None) -> S
         raise InputError(f"--quality {COHORT_MEAN} and --cohort go together, and --top goes with them")
     if cohort is None:
         return None
+    from dskv.api.backend import Backend
+
     vectors = as_embeddings(cohort, "the cohort")
-    return (
-        Backend().with_norm("as", vectors, top=min(DEFAULT_TOP, len(vectors)) if top is None else top).system
-    )
+    top = min(DEFAULT_TOP, len(vectors)) if top is None else top
+    return Backend().with_norm("as", vectors, top=top).system
 
 
 def _quality(

@@ -13,7 +13,7 @@ from dskv.metrics.conditions import By
 from dskv.metrics.costs import Cost, as_numbers, choose_cost
 from dskv.metrics.intervals import DRAWS, Bootstrap
 from dskv.metrics.result import FALSE_ALARM_RATES
-from dskv.reports.comparison import SystemComparison
+from dskv.reports.comparison import SystemComparison, require_suffix
 
 if TYPE_CHECKING:
     from dskv.reports.page import Report
@@ -48,9 +48,10 @@ def report(
 
     What it returns renders in Jupyter, draws the plots, and holds the `comparison`.
     """
-    from dskv.reports.page import Report
+    from dskv.reports.page import PAGE_FORMATS, Report
 
     if path is not None:
+        require_suffix(path, PAGE_FORMATS)
         check_output(path, overwrite)
     study, comparison, analyses = _study(systems, key, True, **options)
     made = Report(title, comparison, analyses, {name: study.facts(name) for name in analyses})

@@ -11,8 +11,9 @@ from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from dskv.cli.arguments import build_parser
+from dskv.cli.arguments import overview, parse
 from dskv.errors import InputError
+from dskv.version import __version__
 
 BAD_INPUT, FAILED, INTERRUPTED = 2, 1, 130
 COLLECT_AFTER_OBJECTS = 100_000
@@ -29,10 +30,15 @@ def console() -> int:
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
-    arguments = build_parser().parse_args(words)
     try:
-        with _messages(arguments.quiet), _terminate_as_interrupt():
-            _run(arguments, words)
+        if not words or words[0] in ("-h", "--help"):
+            print(overview())
+        elif words[0] == "--version":
+            print(f"dskv {__version__}")
+        else:
+            arguments = parse(words)
+            with _messages(arguments.quiet), _terminate_as_interrupt():
+                _run(arguments, words)
     except InputError as error:
         return _fail(f"error: {error}", BAD_INPUT)
     except KeyboardInterrupt:
@@ -46,17 +52,13 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(arguments: Namespace, words: list[str]) -> None:
-    from dskv.cli.overlaps import require_inputs_kept
-    from dskv.data.output import check_output
+    from dskv.cli.outputs import check_outputs
     from dskv.data.store import command_line
     from dskv.engine.cluster import cluster
     from dskv.engine.resuming import tidied_on_success
 
     command_line.set(shlex.join(["dskv", *words]))
-    for name in arguments.outputs:
-        if (path := getattr(arguments, name)) is not None:
-            check_output(path, arguments.overwrite)
-    require_inputs_kept(arguments)
+    check_outputs(arguments)
     module, function = arguments.run.split(":")
     command = getattr(importlib.import_module(f"dskv.cli.{module}"), function)
     where, workers, threads, work_dir = map(

@@ -1,33 +1,30 @@
 """Commands that train discriminatively and adapt."""
 
 from argparse import Namespace
-from typing import Any
 
 from dskv.api import adaptation
 from dskv.api.inputs import Labels, as_embeddings
-from dskv.cli.measuring import print_json
-from dskv.cli.training import load_backend, save
+from dskv.cli.common import COST_OPTIONS, chosen_trials, given, print_json, save
+from dskv.cli.training import load_backend
 from dskv.data.embeddings import Embeddings
 from dskv.errors import InputError
 from dskv.training.adapting import METHODS
 
-COST_OPTIONS = ("cost", "p_target", "c_miss", "c_fa")
-
 
 def train_dt(arguments: Namespace) -> None:
-    options = _named(arguments, "params", "loss", "pull", "iterations", *COST_OPTIONS)
+    options = given(arguments, "params", "loss", "pull", "iterations", *COST_OPTIONS)
     save(adaptation.train_dt(load_backend(arguments.model), _vectors(arguments), **options), arguments)
 
 
 def adapt(arguments: Namespace) -> None:
     names = {option for method in METHODS.values() for option in method.options}
-    options = _named(arguments, "method", *names, *COST_OPTIONS)
+    options = given(arguments, "method", *names, *COST_OPTIONS)
     save(adaptation.adapt(load_backend(arguments.model), _vectors(arguments), **options), arguments)
 
 
 def interpolate(arguments: Namespace) -> None:
     first, second = map(load_backend, arguments.models)
-    save(adaptation.interpolate(first, second, arguments.weight), arguments)
+    save(adaptation.interpolate(first, second, **given(arguments, "weight")), arguments)
 
 
 def table(arguments: Namespace) -> None:
@@ -43,7 +40,7 @@ def table(arguments: Namespace) -> None:
     if arguments.enroll:
         sides.insert(0, read(arguments.enroll, None))
     labels.require_used()
-    options = _named(arguments, "enroll_map", "trials", *COST_OPTIONS)
+    options = given(arguments, "enroll_map", *COST_OPTIONS) | {"trials": chosen_trials(arguments)}
     rows = adaptation.adaptation_table(load_backend(arguments.model), in_domain, *sides, **options)
     if arguments.json:
         return print_json({name: result.to_dict() for name, result in rows.items()})
@@ -53,10 +50,6 @@ def table(arguments: Namespace) -> None:
     for name, result in rows.items():
         figures = f"{result.act_dcf:6.3f}  {result.min_dcf:6.3f}  {100 * result.eer:7.2f}  {result.cllr:6.3f}"
         print(f"{name:<{width}}  {figures}")
-
-
-def _named(arguments: Namespace, *names: str) -> dict[str, Any]:
-    return {name: getattr(arguments, name) for name in names}
 
 
 def _vectors(arguments: Namespace) -> Embeddings:

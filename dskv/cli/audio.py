@@ -1,32 +1,30 @@
 """Commands that start from audio."""
 
-import logging
 from argparse import Namespace
-from typing import Any
 
 from dskv.api import audio as api
 from dskv.api.data import save_embeddings
-from dskv.api.inputs import Labels, as_trials
+from dskv.api.inputs import Labels
 from dskv.api.speech import SETTING_NAMES, SpeechReader
+from dskv.cli.common import check_score_output, chosen_trials, given, logger, save, save_scores
 from dskv.data.store import names_store
 from dskv.errors import InputError
 
 READING = ("utt2spk", "metadata", "where", "channel", "skip_bad")
-logger = logging.getLogger("dskv")
 
 
 def features(arguments: Namespace) -> None:
-    _save(api.compute_features(arguments.audio, **_given(arguments, *SETTING_NAMES)), arguments)
+    save(api.compute_features(arguments.audio, **given(arguments, *READING, *SETTING_NAMES)), arguments)
 
 
 def train_ubm(arguments: Namespace) -> None:
-    options = _given(arguments, "components", "iterations", *SETTING_NAMES)
-    _save(api.train_ubm(arguments.audio, **options), arguments)
+    options = given(arguments, *READING, "components", "iterations", *SETTING_NAMES)
+    save(api.train_ubm(arguments.audio, **options), arguments)
 
 
 def train_extractor(arguments: Namespace) -> None:
     names = "components", "dim", "iterations", "ubm_iterations", "ubm", "seed", *SETTING_NAMES
-    _save(api.train_extractor(arguments.audio, **_given(arguments, *names)), arguments)
+    save(api.train_extractor(arguments.audio, **given(arguments, *READING, *names)), arguments)
 
 
 def extract(arguments: Namespace) -> None:
@@ -46,28 +44,16 @@ def extract(arguments: Namespace) -> None:
 def score_gmm(arguments: Namespace) -> None:
     from dskv.api import gmm
     from dskv.formats.result_tables import write_table
-    from dskv.formats.writers import check_format
 
-    check_format(arguments.output, None)
+    check_score_output(arguments.output, arguments)
     if arguments.choices and len(arguments.model) == 1:
         raise InputError("--choices is for switching: give --model twice or more")
     names = "model", "enroll_map", "enroll_speakers", "relevance", "top_components", "cohort", "kl_weight"
-    options = _given(arguments, *names, "enroll_where", "test_where", "cohort_where")
-    trials = arguments.trials and as_trials(arguments.trials, arguments.format, arguments.columns)
-    scores = gmm.score_gmm(arguments.enroll, arguments.test, trials=trials, **options)
-    scores.save(arguments.output, overwrite=arguments.overwrite)
-    logger.info("wrote %s scores to %s", f"{len(scores):,}", arguments.output)
+    options = given(arguments, *READING, *names, "enroll_where", "test_where", "cohort_where")
+    scores = gmm.score_gmm(arguments.enroll, arguments.test, trials=chosen_trials(arguments), **options)
+    save_scores(scores, arguments.output, arguments)
     if isinstance(scores, gmm.SwitchedGmmScores):
         for name, count in scores.choices["stream"].value_counts().sort("stream").rows():
             logger.info("%s of %s models take %s", f"{count:,}", f"{len(scores.choices):,}", name)
         if arguments.choices:
             write_table(scores.choices, arguments.choices, arguments.overwrite)
-
-
-def _given(arguments: Namespace, *names: str) -> dict[str, Any]:
-    return {name: value for name in (*READING, *names) if (value := getattr(arguments, name)) is not None}
-
-
-def _save(result: Any, arguments: Namespace) -> None:
-    result.save(arguments.output, overwrite=arguments.overwrite)
-    logger.info("wrote %s: %s", arguments.output, result)

@@ -1,45 +1,42 @@
 """Commands that convert and describe data."""
 
-import logging
 from argparse import Namespace
 from typing import Any
 
 from dskv.api.data import save_embeddings
 from dskv.api.inputs import Labels, as_embeddings, as_enrolment, as_trials
 from dskv.api.scores import read_scores
-from dskv.cli.measuring import print_json
+from dskv.cli.common import flag, layout, logger, print_json
 from dskv.data.arrays import row_runs
 from dskv.data.embeddings import CheckedVectors, Embeddings
-from dskv.data.store import Store, is_store, names_store, open_store, write_store
+from dskv.data.store import is_store, names_store, open_store, write_store
 from dskv.data.trials import TrialGrid
 from dskv.errors import InputError
 from dskv.formats.labels import write_enrolment, write_utt2spk
 from dskv.formats.writers import write_trials
 
-logger = logging.getLogger("dskv")
+OPTIONS_OF = {
+    ("embeddings",): ("utt2spk", "metadata", "where", "write_utt2spk", "text"),
+    ("trials", "scores"): ("format", "columns", "output_format"),
+}
 
 
 def convert(arguments: Namespace) -> None:
-    source, output, overwrite = arguments.input, arguments.output, arguments.overwrite
-    kind = arguments.kind or (open_store(source).kind if is_store(source) else "embeddings")
+    source, output, overwrite, kind = arguments.input, arguments.output, arguments.overwrite, _kind(arguments)
     if kind == "model":
         raise InputError(f"{source} is a model: dskv export-kaldi writes a PLDA model as Kaldi's files")
     if kind in ("features", "work"):
         raise InputError(f"{source} holds {kind}, which only dskv reads and has no other format")
-    if kind != "embeddings" and (
-        arguments.utt2spk or arguments.metadata or arguments.where or arguments.write_utt2spk
-    ):
-        raise InputError(f"{source} holds {kind}, but the label and selection options are for embeddings")
+    if arguments.output_format and names_store(output):
+        raise InputError(f"--output-format describes a file, but {output} names a store")
     if kind == "embeddings":
         _convert_embeddings(arguments)
     elif kind == "scores":
-        scores = read_scores(source, format=arguments.format, columns=arguments.columns)
+        scores = read_scores(source, **layout(arguments, [source]))
         scores.save(output, format=arguments.output_format, overwrite=overwrite)
     else:
         data: Any = (
-            as_trials(source, arguments.format, arguments.columns)
-            if kind == "trials"
-            else as_enrolment(source)
+            as_trials(source, **layout(arguments, [source])) if kind == "trials" else as_enrolment(source)
         )
         if names_store(output):
             write_store(output, data.contents(), overwrite)
@@ -48,6 +45,19 @@ def convert(arguments: Namespace) -> None:
         else:
             write_enrolment(data, output, overwrite=overwrite)
     logger.info("wrote %s", output)
+
+
+def _kind(arguments: Namespace) -> str:
+    """What the input holds. Options for another kind are refused."""
+    source = arguments.input
+    kind = arguments.kind or (open_store(source).kind if is_store(source) else "embeddings")
+    for kinds, options in OPTIONS_OF.items():
+        for name in (name for name in options if kind not in kinds and getattr(arguments, name, None)):
+            remedy = "" if is_store(source) else "; --kind says what a file holds"
+            raise InputError(
+                f"{flag(name)} is for {' and '.join(kinds)}, but {source} is read as {kind}{remedy}"
+            )
+    return kind
 
 
 def _convert_embeddings(arguments: Namespace) -> None:
@@ -62,22 +72,45 @@ def _convert_embeddings(arguments: Namespace) -> None:
 
 
 def info(arguments: Namespace) -> None:
-    if is_store(arguments.input):
-        facts = _store_facts(open_store(arguments.input), arguments.verify)
-    else:
-        facts = _embedding_facts(as_embeddings(arguments.input, "input"), arguments.verify)
+    source, kind = arguments.input, _kind(arguments)
+    facts = {"kind": kind} | _facts(source, kind, arguments)
+    if is_store(source):
+        store = open_store(source)
+        if kind in ("trials", "scores"):
+            facts |= {"layout": store.attrs["layout"], **store.attrs.get("system", {})}
+        facts |= {"format_version": store.record["format_version"], **store.record["made_by"]}
     if arguments.json:
         return print_json(facts)
-    for name, value in facts.items():
-        if value not in (None, "", []):
-            text = (
-                f"{value:,}"
-                if type(value) is int
-                else ", ".join(map(str, value))
-                if type(value) is list
-                else value
-            )
-            print(f"{name.replace('_', ' '):<16}{text}")
+    shown = {name.replace("_", " "): value for name, value in facts.items() if value not in (None, "", [])}
+    for name, value in shown.items():
+        print(f"{name:<{max(map(len, shown))}}  {_text(value)}")
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list):
+        return ", ".join(map(_text, value))
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return format(value, {int: ",", float: ".7g"}.get(type(value), ""))
+
+
+def _facts(source: str, kind: str, arguments: Namespace) -> dict[str, Any]:
+    if kind == "embeddings":
+        return _embedding_facts(as_embeddings(source, "input"), arguments.verify)
+    if kind in ("trials", "scores"):
+        return _trial_facts(source, kind, arguments)
+    if kind == "enrolment":
+        enrolment = as_enrolment(source)
+        return {"models": enrolment.models.n_unique(), "entries": len(enrolment.models)}
+    if kind == "model":
+        from dskv.scoring.model_store import load_model
+
+        return load_model(source).facts()
+    if kind == "features":
+        from dskv.frontend.speech import Features
+
+        return {"contents": str(Features.from_store(open_store(source)))}
+    return {}
 
 
 def _embedding_facts(embeddings: Embeddings, verify: bool) -> dict[str, Any]:
@@ -85,7 +118,6 @@ def _embedding_facts(embeddings: Embeddings, verify: bool) -> dict[str, Any]:
         CheckedVectors(embeddings)[run]
     speakers = embeddings.metadata["speaker"].drop_nulls().n_unique() if embeddings.has_speakers else None
     return {
-        "kind": "embeddings",
         "vectors": len(embeddings),
         "dim": embeddings.dim,
         "type": str(embeddings.vectors.dtype),
@@ -95,31 +127,15 @@ def _embedding_facts(embeddings: Embeddings, verify: bool) -> dict[str, Any]:
     }
 
 
-def _store_facts(store: Store, verify: bool) -> dict[str, Any]:
-    facts: dict[str, Any] = {"kind": store.kind}
-    if store.kind == "embeddings":
-        facts = _embedding_facts(Embeddings.from_store(store), verify)
-    elif store.kind == "model":
-        from dskv.scoring.model_store import load_model
+def _trial_facts(source: str, kind: str, arguments: Namespace) -> dict[str, Any]:
+    options = layout(arguments, [source])
+    scores = read_scores(source, **options) if kind == "scores" else None
+    trials = as_trials(source, **options) if scores is None else scores.trials
+    facts = {"trials": len(trials), "models": len(trials.models), "segments": len(trials.segments)}
+    if not isinstance(trials, TrialGrid):
+        return facts | {"has_key": trials.is_target is not None, "conditions": trials.conditions.columns}
+    if arguments.verify and scores is not None:
+        from dskv.engine.outputs import visit_matrix
 
-        facts |= load_model(store.origin).facts()
-    elif store.kind == "features":
-        from dskv.frontend.speech import Features
-
-        facts["contents"] = str(Features.from_store(store))
-    elif store.kind == "enrolment":
-        enrolment = as_enrolment(store.origin)
-        facts |= {"models": enrolment.models.n_unique(), "entries": len(enrolment.models)}
-    elif store.kind in ("trials", "scores"):
-        scores = read_scores(store.origin) if store.kind == "scores" else None
-        trials = as_trials(store.origin) if scores is None else scores.trials
-        has_key = (
-            trials.is_fully_labelled() if isinstance(trials, TrialGrid) else trials.is_target is not None
-        )
-        facts |= {"trials": len(trials), "models": len(trials.models), "segments": len(trials.segments)}
-        facts |= {"layout": store.attrs["layout"], "has_key": has_key, **store.attrs.get("system", {})}
-        if verify and scores is not None and isinstance(trials, TrialGrid):
-            from dskv.engine.outputs import visit_matrix
-
-            visit_matrix(scores.source.matrix(), trials.triangle)
-    return facts | {"format_version": store.record["format_version"], **store.record["made_by"]}
+        visit_matrix(scores.source.matrix(), trials.triangle)
+    return facts | {"has_key": trials.is_fully_labelled()}

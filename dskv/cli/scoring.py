@@ -1,41 +1,37 @@
 """Commands that score embeddings."""
 
-import logging
 import sys
 from argparse import Namespace
 from typing import Any
 
-from dskv.api.inputs import Labels, as_embeddings, as_enrolment, as_trials
+from dskv.api.inputs import Labels, as_embeddings, as_enrolment
 from dskv.api.planning import require_room
-from dskv.api.scores import Scores, require_score_name
-from dskv.cli.measuring import metric_options, print_comparison, print_json, show_result
+from dskv.api.scores import Scores
+from dskv.cli.common import check_score_output, chosen_trials, print_json, save_scores, show
+from dskv.cli.measuring import metric_options, show_result
 from dskv.cli.training import chosen_backend
 from dskv.data.embeddings import Embeddings
 from dskv.data.enrolment import Enrolment
 from dskv.data.paths import same_file
 from dskv.data.selection import others, select
+from dskv.data.trials import TrialList
 from dskv.errors import InputError
-from dskv.formats.writers import check_format
-
-logger = logging.getLogger("dskv")
 
 
 def score(arguments: Namespace) -> None:
-    check_format(arguments.output, arguments.output_format)
-    require_score_name(arguments.output, arguments.output_format)
-    scores = _only(chosen_scores(arguments))
+    check_score_output(arguments.output, arguments)
+    scores = _only(chosen_scores(arguments, chosen_trials(arguments)))
     if arguments.dry_run:
-        return _show_plan(scores, arguments, arguments.output)
-    scores.save(arguments.output, format=arguments.output_format, overwrite=arguments.overwrite)
-    logger.info("wrote %s scores to %s", f"{len(scores):,}", arguments.output)
+        return show_plan(scores, arguments, arguments.output)
+    save_scores(scores, arguments.output, arguments)
 
 
 def evaluate(arguments: Namespace) -> None:
     options, labels = metric_options(arguments), Labels(arguments.utt2spk, arguments.metadata)
-    sweep = chosen_scores(arguments, labels)
+    sweep = chosen_scores(arguments, chosen_trials(arguments), labels)
     options["metadata"] = labels.about_models
     if arguments.dry_run:
-        return _show_plan(next(iter(sweep.values())), arguments)
+        return show_plan(next(iter(sweep.values())), arguments)
     if len(sweep) == 1 or arguments.det:
         return show_result(_only(sweep).evaluate(**options), arguments)
     results = {size: sweep.pop(size).evaluate(**options) for size in list(sweep)}
@@ -43,13 +39,16 @@ def evaluate(arguments: Namespace) -> None:
         return print_json(
             {"sweep": [{"neighbors": size, **result.to_dict()} for size, result in results.items()]}
         )
-    print_comparison("Neighbours", results)
+    from dskv.reports.comparison import SystemComparison
+
+    named = {str(size): result for size, result in results.items()}
+    print(SystemComparison(named, next(iter(named)), heading="Neighbours"))
 
 
 def search(arguments: Namespace) -> None:
-    scores = _only(chosen_scores(arguments))
+    scores = _only(chosen_scores(arguments, chosen_trials(arguments)))
     if arguments.dry_run:
-        return _show_plan(scores, arguments)
+        return show_plan(scores, arguments)
     matches = scores.top_k(arguments.top_k)
     if arguments.output:
         matches.save(arguments.output, overwrite=arguments.overwrite)
@@ -64,9 +63,8 @@ def search(arguments: Namespace) -> None:
         print(_rates_text(matches.rates), file=sys.stdout if arguments.output else sys.stderr)
 
 
-def _show_plan(scores: Scores, arguments: Namespace, output: str | None = None) -> None:
-    plan = scores.plan(output)
-    print_json(plan.to_dict()) if getattr(arguments, "json", False) else print(plan)
+def show_plan(scores: Scores, arguments: Namespace, output: str | None = None) -> None:
+    show(scores.plan(output), arguments)
     require_room(scores, output)
 
 
@@ -82,12 +80,14 @@ def _rates_text(rates: dict[str, Any]) -> str:
     return "\n".join(lines + [f"{name:<30}{value:9.3%}" for name, value in figures.items()])
 
 
-def chosen_scores(arguments: Namespace, labels: Labels | None = None) -> dict[Any, Scores]:
+def chosen_scores(
+    arguments: Namespace, trials: TrialList | None, labels: Labels | None = None
+) -> dict[Any, Scores]:
     """The scores that the arguments describe: one set, or one for each size of a sweep."""
-    if arguments.counts == "true" and not (
-        arguments.enroll_map or arguments.enroll_speakers or arguments.num_utts
-    ):
-        raise InputError("--counts true needs counts: pass --enroll-map, --enroll-speakers or --num-utts")
+    is_cohort = arguments.norm not in (None, "none") and not arguments.cohort
+    is_fitted = arguments.steps or arguments.scorer not in (None, "cosine", "euclidean")
+    if arguments.train and not (is_fitted or is_cohort):
+        raise InputError("--train has nothing to fit: add --steps (center subtracts the mean) or --scorer")
     labels = labels or Labels(arguments.utt2spk, arguments.metadata)
     enroll, test = _sides(arguments, labels)
     enroll_map = arguments.enroll_map and as_enrolment(arguments.enroll_map)
@@ -95,7 +95,6 @@ def chosen_scores(arguments: Namespace, labels: Labels | None = None) -> dict[An
         enroll_map = Enrolment(enroll.speakers("--enroll-speakers"), enroll.ids)
     elif enroll_map and getattr(arguments, "by", None):
         labels.note_models(enroll_map.models.unique())
-    trials = arguments.trials and as_trials(arguments.trials, arguments.format, arguments.columns)
 
     backend = chosen_backend(arguments, labels, arguments.train_where)
     options = {"enroll_map": enroll_map, "trials": trials, "num_utts": arguments.num_utts}

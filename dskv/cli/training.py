@@ -1,19 +1,22 @@
 """Commands that make models, and the options that say which model to use."""
 
-import logging
 from argparse import Namespace
 from dataclasses import replace
 
 from dskv.api import backend as api
 from dskv.api.backend import Backend
 from dskv.api.inputs import Labels, as_embeddings
+from dskv.cli.common import given, save
+from dskv.data.embeddings import Embeddings
+from dskv.data.paths import same_file
+from dskv.data.selection import select
 from dskv.errors import InputError
 from dskv.scoring.normalisation import ADAPTIVE, DEFAULT_TOP
 from dskv.scoring.scorers import Euclidean
 from dskv.scoring.system import System
 
-TRAINING_OPTIONS = ("steps", "measure", "rank", "iterations", "kaldi_conventions")
-logger = logging.getLogger("dskv")
+FITTING = ("steps", "scorer", "measure", "rank", "iterations", "kaldi_conventions")
+KALDI_FILES = ("mean", "transform", "plda")
 
 
 def train(arguments: Namespace) -> None:
@@ -24,13 +27,7 @@ def train(arguments: Namespace) -> None:
 
 
 def import_kaldi(arguments: Namespace) -> None:
-    files = arguments.mean, arguments.transform, arguments.plda
-    save(
-        api.import_kaldi(
-            *files, plda_norm=arguments.plda_norm, length_norm=not arguments.no_length_norm, dim=arguments.dim
-        ),
-        arguments,
-    )
+    save(api.import_kaldi(**given(arguments, *KALDI_FILES, "plda_norm", "length_norm", "dim")), arguments)
 
 
 def import_wespeaker(arguments: Namespace) -> None:
@@ -38,77 +35,76 @@ def import_wespeaker(arguments: Namespace) -> None:
 
 
 def export_kaldi(arguments: Namespace) -> None:
-    files = arguments.mean, arguments.transform, arguments.plda
-    commands = load_backend(arguments.model).export_kaldi(
-        *files, text=arguments.text, overwrite=arguments.overwrite
-    )
+    options = given(arguments, *KALDI_FILES, "text", "overwrite")
+    commands = load_backend(arguments.model).export_kaldi(**options)
     print(f"# These Kaldi commands give the model's scores.\n{commands}")
 
 
 def load_backend(path: str) -> Backend:
     model = api.load(path)
-    if not isinstance(model, Backend):
-        raise InputError(f"{path} holds a model of the kind {model.kind!r}, which does not score embeddings")
-    return model
-
-
-def save(backend: Backend, arguments: Namespace) -> None:
-    backend.save(arguments.output, overwrite=arguments.overwrite)
-    logger.info("wrote %s: %s", arguments.output, backend.system)
+    if isinstance(model, Backend):
+        return model
+    kind = getattr(model, "kind", "fusion")
+    use = "dskv apply, on scores" if kind == "fusion" else "dskv extract or dskv score-gmm, on audio"
+    raise InputError(f"{path} holds a model of the kind {kind!r}, which does not score embeddings: use {use}")
 
 
 def chosen_backend(arguments: Namespace, labels: Labels, train_where: str | None) -> Backend:
     """The model that is named, trained here, or implied. Call it once the other inputs have their labels."""
-    dev = cohort = None
-    if arguments.train is not None:
-        dev = labels.apply(as_embeddings(arguments.train, "--train"), train_where)
-    if arguments.cohort is not None:
-        cohort = labels.apply(as_embeddings(arguments.cohort, "--cohort"), arguments.cohort_where)
-    labels.require_used()
-
+    dev, cohort = _training_and_cohort(arguments, labels, train_where)
     neighbors = arguments.neighbors[0] if arguments.neighbors else None
-    fitting = {name: getattr(arguments, name) for name in TRAINING_OPTIONS}
     if dev is not None:
-        backend = api.train(dev, scorer=arguments.scorer or "cosine", neighbors=neighbors, **fitting)
+        backend = api.train(dev, neighbors=neighbors, **given(arguments, *FITTING))
+    elif arguments.scorer and (arguments.model or arguments.scorer not in ("cosine", "euclidean")):
+        raise InputError(f"--scorer {arguments.scorer} needs --train, with the vectors to fit on")
+    elif arguments.model:
+        backend = load_backend(arguments.model)
     else:
-        backend = _untrained(
-            arguments,
-            [name for name, value in fitting.items() if value] + ["train_where"] * bool(train_where),
-        )
-    counts = None if arguments.counts is None else arguments.counts == "one"
+        backend = Backend(System(scorer=Euclidean()) if arguments.scorer == "euclidean" else None)
     backend = backend.with_options(
         enroll_rule=arguments.enroll_rule,
-        ignore_counts=counts,
+        ignore_counts=arguments.counts and arguments.counts == "one",
         plda_norm=arguments.plda_norm,
         neighbors=neighbors,
     )
     if cohort is None:
         return _with_stored_cohort(backend, arguments)
-    if arguments.norm in (None, "none"):
-        raise InputError("--cohort needs --norm: z, t, zt, s, as or as-cross")
     return backend.with_norm(arguments.norm, cohort, top=arguments.top, cohort_means=arguments.cohort_means)
 
 
-def _untrained(arguments: Namespace, given: list[str]) -> Backend:
-    if arguments.scorer and (arguments.model or arguments.scorer not in ("cosine", "euclidean")):
-        given = [f"scorer {arguments.scorer}", *given]
-    if given:
-        raise InputError(f"--{given[0].replace('_', '-')} needs --train, with the vectors to fit on")
-    if arguments.model:
-        return load_backend(arguments.model)
-    return Backend(System(scorer=Euclidean()) if arguments.scorer == "euclidean" else None)
+def _training_and_cohort(
+    arguments: Namespace, labels: Labels, train_where: str | None
+) -> tuple[Embeddings | None, Embeddings | None]:
+    """The cohort is the training set unless another is named, and a file that serves as both is read once."""
+    train, named, is_wanted = arguments.train, arguments.cohort, arguments.norm not in (None, "none")
+    if named and not is_wanted:
+        raise InputError("--cohort needs --norm: z, t, zt, s, as or as-cross")
+    if (arguments.cohort_means or arguments.cohort_where) and not (is_wanted and (named or train)):
+        raise InputError("--cohort-means and --cohort-where need --norm, with --cohort or --train")
+    dev = cohort = None if train is None else labels.apply(as_embeddings(train, "--train"))
+    if named and not (train and same_file(named, train)):
+        cohort = labels.apply(as_embeddings(named, "--cohort"))
+    labels.require_used()
+    cohort_where = arguments.cohort_where or (None if named else train_where)
+    return _selected(dev, train_where), _selected(cohort, cohort_where) if is_wanted else None
+
+
+def _selected(embeddings: Embeddings | None, where: str | None) -> Embeddings | None:
+    return select(embeddings, where) if embeddings is not None and where else embeddings
 
 
 def _with_stored_cohort(backend: Backend, arguments: Namespace) -> Backend:
     stored = backend.system.normalisation
-    if arguments.cohort_means or arguments.cohort_where:
-        raise InputError("--cohort-means and --cohort-where need --cohort")
-    if arguments.norm == "none":
-        return Backend(replace(backend.system, normalisation=None))
     if arguments.norm is None and arguments.top is None:
         return backend
+    if arguments.norm == "none":
+        if arguments.top is not None:
+            raise InputError("--top goes with --norm as or as-cross, not none")
+        return Backend(replace(backend.system, normalisation=None))
     if stored is None:
-        raise InputError("--norm and --top need --cohort, or a model that holds one")
+        raise InputError(
+            "--norm and --top need --cohort, --norm with --train, or a model that holds a cohort"
+        )
     method = arguments.norm or stored.method
     top = (stored.top or DEFAULT_TOP) if arguments.top is None and method in ADAPTIVE else arguments.top
     return Backend(replace(backend.system, normalisation=replace(stored, method=method, top=top)))

@@ -28,7 +28,7 @@ from dskv.reports import plots
 from dskv.reports.comparison import SystemComparison, require_suffix
 from dskv.version import __version__
 
-PLOT_FORMATS = (".pdf", ".png", ".svg")
+PAGE_FORMATS, PLOT_FORMATS = (".html", ".htm"), (".pdf", ".png", ".svg")
 PLOTS = ("det", "bayes-error", "distributions")
 SQUARE, WIDE = (5.2, 4.6), (5.2, 3.0)
 PLOTTED_CONDITIONS = 8
@@ -83,6 +83,7 @@ class Report:
             figure.savefig(staging, format=ending[1:], dpi=200)
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        require_suffix(path, PAGE_FORMATS)
         page = self.to_html()
         with staged(path, overwrite) as staging:
             staging.write_text(page, encoding="utf-8", errors="backslashreplace")

@@ -160,7 +160,10 @@ BAD_SCORING = {
     "NaN": (lambda: bad_vectors(setting(5, np.nan)), ["bad.npy", "'5' holds NaN"]),
     "zero": (lambda: bad_vectors(setting(7, 0)), ["bad.npy", "'7' is all zeros"]),
     "sides differ": (lambda: bad_vectors(lambda v: v[:, :9]), ["10 dimensions", "bad.npy has 9"]),
-    "model differs": (lambda: (bad_vectors(lambda v: v[:, :9])[1], "--train", "dev.scp"), ["model takes 10"]),
+    "model differs": (
+        lambda: (bad_vectors(lambda v: v[:, :9])[1], "--train", "dev.scp", "--steps", "center"),
+        ["model takes 10"],
+    ),
     "truncated": (truncated, ["cut.ark"]),
     "missing": (lambda: ("absent.scp",), ["absent.scp"]),
     "large m": (
@@ -207,14 +210,22 @@ def test_bad_keys_and_scores(cli):
     assert "no key" in cli.error("evaluate", *SIDES)
 
 
-def test_small_commands_import_little():
+@pytest.mark.parametrize(
+    ("command", "needed"),
+    [
+        ("--help", ""),
+        ("metrics scored", "numpy polars"),
+        ("fuse scored --weights 2 --scores doubled", "numpy polars"),
+        ("calibrate scored -o c.zarr", "numpy polars zarr"),
+        ("export dev.scp -o dev.npy", "numpy polars"),
+    ],
+)
+def test_small_commands_import_little(command, needed):
     write("scored", [(*row[:2], place % 7, row[2]) for place, row in enumerate(lines("key"))])
-    script = "import sys; from dskv.cli import main; main(['metrics', 'scored']); print(*sys.modules)"
-    loaded = subprocess.run(
-        [sys.executable, "-c", script], capture_output=True, text=True, check=True
-    ).stdout.split()
-    assert "minDCF" in loaded
-    assert not {"numba", "scipy", "xarray", "zarr", "distributed", "matplotlib"} & set(loaded)
+    script = "import sys; from dskv.cli import main; assert not main(sys.argv[1:]); print(*sys.modules)"
+    done = subprocess.run([sys.executable, "-c", script, *command.split()], capture_output=True, text=True)
+    slow = {"numpy", "polars", "numba", "scipy", "xarray", "zarr", "distributed", "matplotlib"}
+    assert slow & set(done.stdout.split()) == set(needed.split()), done.stderr
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
@@ -262,7 +273,7 @@ def test_one_table_cannot_label_two_sets_of_row_numbers(cli):
     for name in ("dev", "test"):
         np.save(f"{name}.npy", dskv.read_embeddings(f"{name}.scp").vector.values)
     write("rows", [(row, row // 5) for row in range(300)])
-    labelled = ("evaluate", "--utt2spk", "rows", "--train", "dev.npy")
+    labelled = ("evaluate", "--utt2spk", "rows", "--train", "dev.npy", "--steps", "center")
     assert "both test.npy and dev.npy" in cli.error(*labelled, "test.npy")
     assert cli.json(*labelled, "./dev.npy")["n_target"] == 600
 
@@ -353,3 +364,86 @@ def test_an_enrolment_map_as_a_dataset_scores_as_its_file_does():
     assert entries == [(model, segment) for model, *segments in lines("spk2utt") for segment in segments]
     first, second = (dskv.Backend().score(*SIDES[:2], enroll_map=each) for each in (dataset, "spk2utt"))
     assert np.array_equal(first.to_numpy(), second.to_numpy())
+
+
+@pytest.mark.parametrize(
+    ("command", "expected"),
+    [
+        ("evalute test.scp", "did you mean evaluate?"),
+        ("-q evaluate test.scp", "options go after the command"),
+        ("evaluate test.scp --key key", "has no option --key (use --trials)"),
+        ("metrics s --trials=key", "(use --key)"),
+        ("evaluate test.scp --neighbours 5", "did you mean --neighbors?"),
+        ("evaluate enroll.scp test.scp key", "key is one argument too many"),
+        ("score test.scp", "-o/--output; see dskv score --help"),
+    ],
+)
+def test_a_slip_of_usage_gets_one_line_and_a_hint(command, expected, cli):
+    assert expected in cli.error(*command.split())
+
+
+@pytest.mark.parametrize(
+    ("command", "option"),
+    [
+        ("score test.scp -o out --format kaldi", "--format needs --trials"),
+        ("score test.scp -o out --trials key.zarr --format kaldi", "key.zarr is a store"),
+        ("score test.scp -o out --iterations 0", "--iterations needs --train"),
+        ("score test.scp -o out --train dev.scp", "nothing to fit"),
+        ("score test.scp -o out --enroll-rule raw-mean", "--enroll-rule needs"),
+        ("score test.scp -o out --counts one", "--counts needs"),
+        ("score test.scp -o out --norm none --top 5", "--top"),
+        ("score test.scp -o out --train dev.scp --steps center --cohort-means", "need --norm"),
+        ("metrics s --key-columns model=a", "--key-columns needs --key"),
+        ("metrics s --key key.zarr --key-format kaldi", "--key-format describes a file"),
+        ("compare s s --key key --no-ci --draws 5", "--draws does not go with --no-ci"),
+        ("fuse s s --weights 1,2 -o out.zarr --top 5", "--top needs --quality"),
+        ("fuse s s --weights 1,2 -o out.zarr --c-fa 2", "fixed"),
+        ("fuse test.scp test.scp --vectors -o out.npy --json", "--json does not go with --vectors"),
+        ("calibrate s --key key -o out.zarr --output-format nist", "needs --scores"),
+        ("import-kaldi --mean m --plda-norm none -o out.zarr", "needs --plda"),
+        ("import dev.scp -o out.zarr --format kaldi", "--kind says"),
+        ("import dev.scp -o out.zarr --text", "no option --text"),
+        ("export key.zarr -o out --text", "--text is for embeddings"),
+        ("export spk2utt --kind enrolment -o out --output-format nist", "is for trials and scores"),
+    ],
+)
+def test_an_option_that_would_do_nothing_is_refused(command, option, cli):
+    cli("import", "key", "--kind", "trials", "-o", "key.zarr")
+    write("s", [(*row[:2], place % 7) for place, row in enumerate(lines("key"))])
+    assert option in cli.error(*command.split())
+    assert not list(Path().glob("out*"))
+
+
+def test_options_may_come_between_the_inputs(cli):
+    cli("score", "enroll.scp", "-o", "s", "test.scp")
+    assert len(lines("s")) == 24 * 36
+
+
+def test_the_cohort_is_the_training_set_unless_one_is_named(cli):
+    some = "segment < 's0-40'"
+    words = ("evaluate", *SIDES, "--trials", "key", "--utt2spk", "utt2spk", "--train", "dev.scp")
+    words += ("--train-where", some, "--steps", "center", "--norm", "s", "--cohort-means")
+    implied = cli.json(*words)
+    assert implied == cli.json(*words, "--cohort", "dev.scp", "--cohort-where", some)
+    assert "40 cohort" in implied["system"]["normalisation"]
+    assert "60 cohort" in cli.json(*words, "--cohort", "dev.scp")["system"]["normalisation"]
+
+
+def test_a_calibration_is_not_a_back_end(cli):
+    cli("score", *SIDES, "-o", "s")
+    cli("calibrate", "s", "--key", "key", "-o", "c.zarr")
+    assert "use dskv apply" in cli.error("evaluate", *SIDES, "--model", "c.zarr")
+    assert "use dskv apply" in cli.error("adapt", "dev.scp", "--model", "c.zarr", "-o", "a.zarr")
+
+
+def test_switching_neither_writes_on_a_dry_run_nor_replaces_a_model(cli):
+    cli("train", "dev.scp", "--norm", "t", "-o", "m.zarr")
+    words = ("switch", "test.scp,test.scp", "--names", "a,b", "--model", "m.zarr,m.zarr", "-o")
+    assert "630" in cli(*words, "out.txt", "--dry-run").out and not list(Path().glob("out*"))
+    assert "is also an input" in cli.error(*words, "m.zarr", "--overwrite")
+
+
+def test_info_describes_lists(cli):
+    facts = cli.json("info", "key", "--kind", "trials")
+    assert (facts["trials"], facts["models"], facts["has_key"]) == (432, 12, True)
+    assert "entries  24" in cli("info", "spk2utt", "--kind", "enrolment").out

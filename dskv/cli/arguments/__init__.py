@@ -1,30 +1,36 @@
-"""The commands and their arguments."""
+"""The commands and their arguments. Only the chosen command's parser is built."""
 
-from argparse import ArgumentParser
+from argparse import Namespace
+from collections.abc import Sequence
 
-from dskv.cli.arguments import adapting, audio, combining, data, options, reporting, scoring, training
-from dskv.version import __version__
+from dskv.cli.arguments import adapting, audio, combining, data, experiments, measuring, scoring, training
+from dskv.cli.arguments.parser import Parser, suggestion
+from dskv.errors import InputError
+
+FAMILIES = {
+    "score embeddings": scoring.COMMANDS,
+    "measure scores": measuring.COMMANDS,
+    "make models": training.COMMANDS,
+    "adapt PLDA models": adapting.COMMANDS,
+    "combine systems": combining.COMMANDS,
+    "run experiments": experiments.COMMANDS,
+    "start from audio": audio.COMMANDS,
+    "convert and inspect": data.COMMANDS,
+}
+COMMANDS = {command.name: command for family in FAMILIES.values() for command in family}
 
 
-def build_parser() -> ArgumentParser:
-    parser = ArgumentParser(prog="dskv", description="A fast, exact speaker-verification back end.")
-    parser.add_argument("--version", action="version", version=f"dskv {__version__}")
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+def overview() -> str:
+    lines = ["usage: dskv COMMAND [options]", "", "A fast, exact speaker-verification back end."]
+    for heading, family in FAMILIES.items():
+        lines += ["", f"{heading}:", *(f"  {command.name:<18}{command.summary}" for command in family)]
+    return "\n".join(
+        [*lines, "", "dskv COMMAND --help lists a command's options; dskv --version gives the version."]
+    )
 
-    def command(name: str, run: str, summary: str, computes: bool = True) -> ArgumentParser:
-        """`run` is `module:function` under `dskv.cli`, imported only if the command is chosen."""
-        new = commands.add_parser(
-            name, help=summary, description=summary[0].upper() + summary[1:] + ".", allow_abbrev=False
-        )
-        new.add_argument("-q", "--quiet", action="store_true", help="no progress or notes on stderr")
-        new.set_defaults(run=run, outputs=())
-        if computes:
-            computing.append(new)
-        return new
 
-    computing: list[ArgumentParser] = []
-    for family in (scoring, training, adapting, combining, reporting, audio, data):
-        family.add_commands(command)
-    for each in computing:
-        options.computing(each)
-    return parser
+def parse(words: Sequence[str]) -> Namespace:
+    if (name := words[0]) not in COMMANDS:
+        hint = " (options go after the command)" if name.startswith("-") else suggestion(name, COMMANDS)
+        raise InputError(f"{name} is not a command{hint}; see dskv --help")
+    return Parser(COMMANDS[name]).parse(words[1:])

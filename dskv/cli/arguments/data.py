@@ -1,27 +1,56 @@
 """Arguments of the commands that convert and describe data."""
 
 from dskv.cli.arguments import options
-from dskv.cli.arguments.options import NewCommand
+from dskv.cli.arguments.parser import Command, Parser
 
 
-def add_commands(command: NewCommand) -> None:
-    for name, summary, written in (
-        ("import", "copy embeddings, trials, scores or an enrolment map into a store", "the .zarr store"),
-        ("export", "write a store as another tool's file", "the file; its suffix chooses the format"),
-    ):
-        convert = command(name, "data:convert", summary)
-        convert.add_argument("input")
-        options.output(convert, written)
-        kinds = ("embeddings", "trials", "scores", "enrolment")
-        convert.add_argument("--kind", choices=kinds, help="what a file holds (default: embeddings)")
-        convert.add_argument("--output-format", metavar="NAME", help="the layout of trials or scores")
-        convert.add_argument("--text", action="store_true", help="write a text ark")
-        convert.add_argument("--write-utt2spk", metavar="FILE", help="also write the speaker labels")
-        options.written(convert, "write_utt2spk")
-        options.labels(convert)
-        options.layout(convert, "trials or scores")
+def _input(parser: Parser) -> None:
+    parser.add_argument("input", help="a store, or another tool's file")
+    kinds = ("embeddings", "trials", "scores", "enrolment")
+    text = f"what a file holds: {', '.join(kinds)} (default: embeddings)"
+    parser.add_argument("--kind", choices=kinds, metavar="KIND", help=text)
+    options.layout(parser, "trials or scores")
 
-    info = command("info", "data:info", "describe a store or a file of embeddings", computes=False)
-    info.add_argument("input")
-    info.add_argument("--verify", action="store_true", help="read everything and check every checksum")
-    options.as_json(info)
+
+def _import(parser: Parser) -> None:
+    options.output(parser, "the .zarr store")
+    parser.set_defaults(output_format=None, text=False, write_utt2spk=None)
+    _input(parser)
+    options.labels(parser)
+    options.computing(parser)
+
+
+def _export(parser: Parser) -> None:
+    options.output(parser, "the file; its suffix chooses the format")
+    options.output_format(parser, "trials or scores")
+    parser.add_argument("--text", action="store_true", help="write an ark as text")
+    parser.add_argument("--write-utt2spk", metavar="FILE", help="also write the embeddings' speakers")
+    parser.writes("write_utt2spk")
+    _input(parser)
+    options.labels(parser)
+    options.computing(parser)
+
+
+def _info(parser: Parser) -> None:
+    _input(parser)
+    parser.add_argument("--verify", action="store_true", help="read everything and check every checksum")
+    options.as_json(parser)
+
+
+COMMANDS = (
+    Command(
+        "import",
+        "data:convert",
+        _import,
+        "copy embeddings, trials, scores or an enrolment map to a store",
+        "dev.scp --utt2spk utt2spk -o dev.zarr",
+    ),
+    Command(
+        "export",
+        "data:convert",
+        _export,
+        "write a store or a file in another tool's format",
+        "dev.scp -o dev.parquet",
+    ),
+    Command("info", "data:info", _info, "describe a store, a model or a file", "key --kind trials"),
+)

@@ -1,0 +1,55 @@
+"""The command that switches between systems."""
+
+from argparse import Namespace
+
+from dskv.api import combining
+from dskv.api.scores import Scores
+from dskv.api.systems import system_names
+from dskv.cli.common import check_score_output, chosen_trials, given, logger, save_scores
+from dskv.cli.outputs import check_outputs
+from dskv.cli.scoring import chosen_scores, show_plan
+from dskv.data.locations import located
+from dskv.data.trials import TrialList
+from dskv.errors import InputError
+from dskv.formats.result_tables import write_table
+
+PER_SYSTEM = ("enroll", "test", "model", "train", "cohort")
+
+
+def switch(arguments: Namespace) -> None:
+    check_score_output(arguments.output, arguments)
+    arguments.choices = arguments.choices or str(located(arguments.output).with_suffix(".choices.tsv"))
+    check_outputs(arguments)
+    if arguments.neighbors and len(arguments.neighbors) > 1:
+        raise InputError("the systems share one --neighbors; for several, train each and pass --model")
+    count = len(arguments.enroll)
+    for option, values in given(arguments, "names", *PER_SYSTEM).items():
+        if len(values) != count:
+            text = ",".join(values)
+            raise InputError(f"{option}: {text!r} must have {count} entries between commas, one a system")
+    names = arguments.names or system_names(arguments.enroll)
+    if count < 2 or len(set(names)) < count:
+        raise InputError("switching needs two or more systems with their own names, as in mfcc.scp,mgd.scp")
+    trials = chosen_trials(arguments)
+    systems = {name: _system(name, place, arguments, trials) for place, name in enumerate(names)}
+    options = given(arguments, "choose_by", "standardise")
+    scores = combining.switch(systems, neighbors=arguments.choice_neighbors, **options)
+    if arguments.dry_run:
+        return show_plan(scores, arguments, arguments.output)
+    save_scores(scores, arguments.output, arguments)
+    write_table(scores.choices, arguments.choices, arguments.overwrite)
+    logger.info("wrote %s: %s", arguments.choices, scores.source.choices)
+
+
+def _system(name: str, place: int, arguments: Namespace, trials: TrialList | None) -> Scores:
+    """One system's scores, with T-norm by default."""
+    own = vars(arguments) | {option: paths[place] for option, paths in given(arguments, *PER_SYSTEM).items()}
+    if own["train"] or own["cohort"]:
+        own["norm"] = own["norm"] or "t"
+    (scores,) = chosen_scores(Namespace(**own), trials).values()
+    about = scores.source.about
+    if not (about.is_llr or about.system["normalisation"] or own["norm"] == "none"):
+        raise InputError(
+            f"{name}: switched scores share one threshold, so they need T-norm: pass --cohort, or --norm none"
+        )
+    return scores
