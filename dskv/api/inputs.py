@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -178,10 +179,22 @@ def _enrolment_from_dataset(dataset: Any) -> Enrolment:
     )
 
 
+def _numbered(ids: Any, what: str) -> tuple[pl.Series, np.ndarray]:
+    """A Dataset of trials holds the same few objects again and again, so each is made text only once."""
+    if type(ids) is np.ndarray and ids.dtype == object and ids.ndim == 1:
+        import pandas
+
+        objects, addresses = pandas.factorize(np.frombuffer(ids.tobytes(), np.uintp))
+        examples = np.empty(len(addresses), np.intp)
+        examples[objects] = np.arange(len(ids))
+        with suppress(InputError):  # The message must count entries, not objects.
+            distinct, places = factorize(as_text(ids[examples], what))
+            return distinct, places[objects]
+    return factorize(as_text(ids, what))
+
+
 def trial_list(models: Any, segments: Any, is_target: Any = None) -> TrialList:
-    (model_ids, rows), (segment_ids, columns) = (
-        factorize(as_text(ids, what)) for ids, what in ((models, "models"), (segments, "segments"))
-    )
+    (model_ids, rows), (segment_ids, columns) = _numbered(models, "models"), _numbered(segments, "segments")
     labels = None if is_target is None else as_labels(is_target)
     if not len(rows) or len(rows) != len(columns) or (labels is not None and labels.shape != rows.shape):
         raise InputError("models, segments and is_target must each have one entry for every trial")

@@ -26,6 +26,7 @@ FORMAT_VERSION = 1
 CHUNK_BYTES = 2 << 20
 # Parallel file systems and object stores want few, large files, so a large array packs its chunks in shards.
 SHARD_FROM_BYTES, CHUNKS_A_SHARD = 256 << 20, 16
+_RECORD_FIELDS = {"kind": str, "made_by": dict, "attrs": dict, "arrays": dict}
 # Set by the command, so that each store records what made it.
 command_line: ContextVar[str | None] = ContextVar("command_line", default=None)
 
@@ -49,7 +50,9 @@ def column_values(column: pl.Series) -> np.ndarray:
 def as_column(name: str, values: np.ndarray) -> pl.Series:
     """The reverse of `column_values`."""
     if values.dtype.kind in "OTUS":
-        texts = [value if value == value else None for value in values.tolist()]
+        texts = values.tolist()
+        if values.dtype == object and set(map(type, texts)) != {str}:
+            texts = [text if text == text else None for text in texts]
         return pl.Series(name, texts, strict=False).cast(pl.String).replace("", None)
     return pl.Series(name, values, nan_to_null=True)
 
@@ -93,9 +96,9 @@ class StoredArray:
     def __getitem__(self, selection: Any) -> np.ndarray:
         from dskv.data.zarr_arrays import open_array
 
-        with self._unchanged(), _damage_reported(self.location, f"the array {self.name!r}"):
+        with self._unchanged(), damage_reported(self.location, f"the array {self.name!r}"):
             array = open_array(self.location, self.name)
-            if array.shape != self.shape or array.dtype != self.dtype:
+            if (array.shape, array.dtype, array.chunks) != (self.shape, self.dtype, self.chunks):
                 raise ValueError("its shape or type is not the recorded one")
             return np.asarray(array[selection])
 
@@ -137,7 +140,8 @@ class Store:
     def array(self, name: str) -> StoredArray:
         # A work array is named by its contents, and several tasks may write it.
         version = None if self.kind == "work" else _checksum(self.record)
-        return _reference(self.location, name, self.record["arrays"][name], version)
+        with damage_reported(self.origin, f"the array {name!r}"):
+            return _reference(self.location, name, self.record["arrays"][name], version)
 
     def load(self, name: str) -> np.ndarray:
         return self.array(name)[...]
@@ -157,7 +161,7 @@ def open_store(path: PathLike, *kinds: str) -> Store:
         if kinds == ("model",) and located(location).exists():
             fault += "; dskv import-kaldi and import-wespeaker make one of those tools' files"
         raise InputError(f"{origin}: {fault}")
-    with _damage_reported(origin, "its record"):
+    with damage_reported(origin, "its record"):
         attributes = read_attributes(location)
     record = attributes.get("dskv")
     if not isinstance(record, dict):
@@ -167,7 +171,8 @@ def open_store(path: PathLike, *kinds: str) -> Store:
             f"{origin}: store format {record.get('format_version')} is not one that dskv {__version__} "
             "reads; upgrade dskv"
         )
-    if attributes.get("dskv_checksum") != _checksum(record):
+    is_whole = all(isinstance(record.get(name), kind) for name, kind in _RECORD_FIELDS.items())
+    if attributes.get("dskv_checksum") != _checksum(record) or not is_whole:
         raise InputError(f"{origin} is damaged: its record does not match its checksum; write it again")
     if kinds and record["kind"] not in kinds:
         raise InputError(f"{origin} is a store of {record['kind']}, where {' or '.join(kinds)} are needed")
@@ -264,9 +269,8 @@ def _writing(location: str, contents: Contents) -> Iterator[StoreWriter]:
 
 
 def _reference(location: str, name: str, entry: dict[str, Any], version: int | None = None) -> StoredArray:
-    return StoredArray(
-        location, name, tuple(entry["shape"]), np.dtype(entry["dtype"]), tuple(entry["chunks"]), version
-    )
+    shape, chunks = (tuple(map(int, entry[sizes])) for sizes in ("shape", "chunks"))
+    return StoredArray(location, name, shape, np.dtype(entry["dtype"]), chunks, version)
 
 
 def _stored_checksum(location: str) -> int | None:
@@ -282,9 +286,12 @@ def _checksum(record: dict[str, Any]) -> int:
 
 
 @contextmanager
-def _damage_reported(origin: str, part: str) -> Iterator[None]:
+def damage_reported(origin: str, part: str) -> Iterator[None]:
+    """Damaged metadata makes zarr raise almost anything."""
     try:
         yield
-    except (OSError, ValueError, KeyError, TypeError, ImportError, RecursionError) as error:
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:
         cause = str(error).splitlines()[0] if str(error) else type(error).__name__
         raise InputError(f"{origin} is incomplete or damaged: cannot read {part} ({cause})") from None

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 import zarr
-from zarr.codecs import Crc32cCodec, ZstdCodec
+from zarr.codecs import Crc32cCodec, Endian, ZstdCodec
 from zarr.storage import FsspecStore, LocalStore, WrapperStore
 
 from dskv.data.locations import is_url
@@ -30,7 +30,10 @@ def open_array(location: str, name: str, writable: bool = False) -> zarr.Array:
     if writable:
         array = zarr.open_array(_store(location, True), path=name, mode="r+", zarr_format=3)
         return array.with_config({"write_empty_chunks": True})
-    return zarr.open_array(_ChunksRequired(_store(location, False)), path=name, mode="r", zarr_format=3)
+    array = zarr.open_array(_ChunksRequired(_store(location, False)), path=name, mode="r", zarr_format=3)
+    if getattr(array.serializer, "endian", None) is Endian.big:
+        raise ValueError("its byte order is not the one that dskv writes")
+    return array
 
 
 def create_array(

@@ -38,7 +38,8 @@ def read_ark(path: PathLike) -> tuple[pl.Series, Rows]:
         # Reading the record where the index stopped reports truncation and mixed dimensions at once.
         if next(_records(path, end, first), None) is None:
             return keys, MappedRows.in_file(opened, offsets, first.size, first.dtype)
-    return parsed_lines((block for _, block in blocks(path)), first.size) or decoded(_records(path))
+    text = (block for _, block in blocks(path, comments=False))
+    return parsed_lines(text, first.size) or decoded(_records(path))
 
 
 def next_vector(reader: ObjectReader, source: PathLike, key: str, like: np.ndarray | None) -> np.ndarray:

@@ -1,8 +1,12 @@
 """HDF5 files: keys and scores of the BOSARIS family, WeSpeaker's PLDA and VBx's transform."""
 
 import math
+import os
+import subprocess
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,6 +24,7 @@ from dskv.formats.layouts import HDF5_IDS
 
 MAX_CELLS = 2_000_000_000
 MAX_ID_BYTES = 1 << 30
+TRIAL_RUN_SECONDS, TRIAL_RUN_BYTES_A_SECOND = 20, 10 << 20
 
 
 class _Datasets:
@@ -66,6 +71,20 @@ class _Datasets:
         return ids
 
 
+def _require_sound(path: Path) -> None:
+    """See `hdf5_trial_run.py`."""
+    command = [sys.executable, "-P", str(Path(__file__).with_name("hdf5_trial_run.py")), str(path)]
+    seconds = TRIAL_RUN_SECONDS + path.stat().st_size / TRIAL_RUN_BYTES_A_SECOND
+    settings = os.environ | {"OPENBLAS_NUM_THREADS": "1"}  # Its buffers would count against the limit.
+    try:
+        subprocess.run(command, env=settings, capture_output=True, check=True, timeout=seconds)
+    except subprocess.TimeoutExpired:
+        raise ValueError("its structure is damaged") from None
+    except subprocess.CalledProcessError as error:
+        said = error.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise ValueError(said or "its structure is damaged") from None
+
+
 @contextmanager
 def _open(path: PathLike) -> Iterator[_Datasets]:
     import h5py
@@ -73,8 +92,10 @@ def _open(path: PathLike) -> Iterator[_Datasets]:
     if container(path) != "hdf5":
         raise InputError(f"{path} is not an HDF5 file: check which file it is")
     faults = (KeyError, TypeError, RuntimeError, OverflowError, MemoryError)
-    with reading(path, "HDF5", *faults), h5py.File(local_copy(path), "r") as file:
-        yield _Datasets(file, path)
+    with reading(path, "HDF5", *faults):
+        _require_sound(local_copy(path))
+        with h5py.File(local_copy(path), "r") as file:
+            yield _Datasets(file, path)
 
 
 def read_matrices(path: PathLike, scored: bool) -> ScoreList:

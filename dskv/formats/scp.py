@@ -110,14 +110,13 @@ def _read_lines(path: PathLike) -> tuple[pl.Series, pl.Series, np.ndarray, np.nd
         first, block = numbered_block
         lines = split_lines(block.replace(b"\t", b" "), first)
         ids, targets = lines["text"].str.splitn(" ", 2).struct.unnest()
-        lines = lines.with_columns(target=targets.str.strip_chars_start(" "))
-        refuse_lines(lines, faults, path)
-        stem = target.str.strip_chars_end("0123456789")
-        offset = target.str.strip_prefix(stem).cast(pl.Int64, strict=False)
-        has_offset = stem.str.ends_with(":") & (offset < 1 << 55)
-        name = pl.when(has_offset).then(stem.str.strip_suffix(":")).otherwise(target)
-        names, at = lines.lazy().select(name=name, at=pl.when(has_offset).then(offset).otherwise(0)).collect()
-        return ids.rename("id"), arks.coded(names), at.to_numpy()
+        targets = targets.str.strip_chars_start(" ")
+        refuse_lines(lines.with_columns(target=targets), faults, path)
+        stems = targets.str.strip_chars_end("0123456789")
+        at = targets.str.strip_prefix(stems).cast(pl.Int64, strict=False)
+        has_offset = (stems.str.ends_with(":") & (at < 1 << 55)).fill_null(False)
+        names = stems.str.strip_suffix(":").zip_with(has_offset, targets)
+        return ids.rename("id"), arks.coded(names), (at.fill_null(0) * has_offset).to_numpy()
 
     id_parts, numbers, offsets = [], Growing(), Growing()
     for ids, names, at in map_ahead(parse, blocks(path, 4 << 20)):

@@ -26,7 +26,9 @@ LINE = "LINE"
 _COMMENT = re.compile(rb"^ *#+(?: .*)?$", re.MULTILINE)
 
 
-def blocks(path: PathLike, size: int | None = None, quoted: bool = False) -> Iterator[tuple[int, bytes]]:
+def blocks(
+    path: PathLike, size: int | None = None, quoted: bool = False, comments: bool = True
+) -> Iterator[tuple[int, bytes]]:
     """Runs of UTF-8 lines with the number of the first. Lines end in LF, and comments are blanked."""
     line = 1
     with open_input(path) as stream:
@@ -43,7 +45,7 @@ def blocks(path: PathLike, size: int | None = None, quoted: bool = False) -> Ite
             block = _require_text(block, line, path)
             if max(map(len, rest)) == MAX_LINE_BYTES:
                 raise InputError(f"{path}: a line is over the limit of {MAX_LINE_BYTES >> 20} MB; split it")
-            yield line, _COMMENT.sub(b"", block) if b"#" in block else block
+            yield line, _COMMENT.sub(b"", block) if comments and b"#" in block else block
             line += _count_lines(block)
 
 
@@ -70,8 +72,10 @@ def _require_text(block: bytes, line: int, path: PathLike) -> bytes:
 
 def split_lines(block: bytes, first: int) -> pl.DataFrame:
     """Columns LINE and `text`, trimmed, for the lines that are not blank."""
-    lines = pl.Series("text", [block.decode()]).str.split("\n").explode().str.strip_chars(" \t")
-    return lines.to_frame().with_row_index(LINE, first).filter(pl.col("text") != "")
+    # No text holds NUL, so each line is one field.
+    numbers, lines = parse_block(block, first, 1, "\0", None)
+    lines = lines.str.strip_chars(" \t")
+    return pl.DataFrame({LINE: numbers, "text": lines}).filter(lines != "")
 
 
 def split_words(block: bytes, first: int) -> pl.DataFrame:
@@ -133,7 +137,8 @@ def _split_delimited(
 def _parse_either_way(
     block: bytes, first: int, width: int, separator: str, quote: str | None, numeric: Sequence[int]
 ) -> pl.DataFrame:
-    if numeric:
+    # polars panics at a stray quote among numbers.
+    if numeric and b'"' not in block:
         with suppress(PolarsError):
             return parse_block(block, first, width, separator, quote, numeric)
     return parse_block(block, first, width, separator, quote)

@@ -8,7 +8,15 @@ import numpy as np
 import polars as pl
 
 from dskv.data.locations import PathLike
-from dskv.data.store import Contents, Store, StoredArray, column_values, open_store, write_store
+from dskv.data.store import (
+    Contents,
+    Store,
+    StoredArray,
+    column_values,
+    damage_reported,
+    open_store,
+    write_store,
+)
 from dskv.engine.settings import is_too_large
 from dskv.errors import InputError
 
@@ -34,7 +42,8 @@ def save_model(model: Any, path: PathLike, overwrite: bool) -> None:
 
 def load_model(path: PathLike) -> Any:
     store = open_store(path, "model")
-    return _decode(store.attrs, store)
+    with damage_reported(store.origin, "its model"):
+        return _decode(store.attrs, store)
 
 
 def _encode(value: Any, name: str, contents: Contents) -> Any:

@@ -1,22 +1,29 @@
-"""Damaged files give a result or an InputError, never another exception."""
+"""Damaged files give a result or an InputError, never another exception. DSKV_FUZZ_ROUNDS runs longer."""
 
 import gzip
 import io
+import json
 import os
 import random
+import struct
 from contextlib import suppress
 
+import h5py
 import numpy as np
 import polars as pl
 import pytest
 
+import dskv
+from dskv.data import store
 from dskv.errors import InputError
-from dskv.formats import kaldi
-from dskv.formats.labels import read_enrolment, read_metadata, read_utt2spk
+from dskv.formats import ark, hdf5, kaldi
+from dskv.formats.labels import read_enrolment, read_metadata, read_num_utts, read_utt2spk
+from dskv.formats.recordings import list_segments
 from dskv.formats.trials import read_scores, read_trials
 from dskv.formats.vectors import read_embeddings
+from dskv.scoring.model_store import load_model
 
-ROUNDS = int(os.environ.get("DSKV_FUZZ_ROUNDS", "60"))
+ROUNDS = int(os.environ.get("DSKV_FUZZ_ROUNDS", "40"))
 PIECES = [
     b"",
     *(bytes([byte]) for byte in b' \t\n\r,;"#*[]:|-.09\0\xff'),
@@ -24,15 +31,32 @@ PIECES = [
     b"\n\n",
     b"id",
     b"\xc2\xa0",
+    b"\xff\xff\xff\x7f",
+    b"\x00\x40\x00\x00",
+    b"9" * 12,
 ]
+JSON_VALUES = [None, True, -1, 0, 3, 10**12, 0.5, "", "big", "float16", "../x", [], [1, 10**12], {}]
 VECTOR = kaldi.vector_bytes(np.float32([1, 2]), False)
 ARK = b"a " + VECTOR + b"b " + VECTOR
+TEXT_ARK = b"a  [ 1 20 ]\nb  [ 3 4 ]\n"
 
 
 def saved(save, *arrays, **named):
     buffer = io.BytesIO()
     save(buffer, *arrays, **named)
     return buffer.getvalue()
+
+
+def hdf5_file(**arrays):
+    buffer = io.BytesIO()
+    with h5py.File(buffer, "w") as file:
+        for name, array in arrays.items():
+            file.create_dataset(name, data=array, compression="gzip" if name == "scores" else None)
+    return buffer.getvalue()
+
+
+def compressed(kind, size):
+    return b"a \0B%s " % kind + struct.pack("<ffii", 1, 2, 1, 2) + bytes(range(1, size + 1))
 
 
 def read_vectors(path):
@@ -50,6 +74,21 @@ SAMPLES = {
     "models.csv": (read_enrolment, b"model,segments\ns,a b\nt,c\n"),
     "metadata.csv": (read_metadata, b"id,spk,age\na,s,3\nb,t,4.5\n"),
     "plda": (kaldi.read_plda, kaldi.plda_bytes(np.ones(2), np.eye(2), np.ones(2), False)),
+    "text.plda": (kaldi.read_plda, kaldi.plda_bytes(np.ones(2), np.eye(2), np.ones(2), True)),
+    "transform.mat": (kaldi.read_matrix, kaldi.matrix_bytes(np.eye(2), False)),
+    "num_utts.ark": (read_num_utts, b"a \0B\4\2\0\0\0b \0B\4\3\0\0\0"),
+    "wav.scp": (list_segments, b"a two.ark\nb two.ark\n"),
+    "key.parquet": (read_trials, saved(pl.DataFrame({"model": "a", "test": "b", "key": 1}).write_parquet)),
+    "scores.h5": (
+        read_scores,
+        hdf5_file(modelset=np.bytes_(["a", "b"]), segset=np.bytes_(["x"]), scores=[[1.0], [2]]),
+    ),
+    "transform.h5": (hdf5.read_vbx_transform, hdf5_file(mean1=[1.0, 2], lda=np.eye(2), mean2=[1.0, 2])),
+    "cm.ark": (read_vectors, compressed(b"CM", 18)),
+    "cm2.ark": (read_vectors, compressed(b"CM2", 4)),
+    "lines.ark": (read_vectors, TEXT_ARK),
+    "lines.scp": (read_vectors, b"a text.ark:2\nb text.ark:14\n"),
+    "bare.csv": (read_vectors, b"a;1,5;2\nb;3;4\n"),
     "binary.ark": (read_vectors, ARK),
     "text.ark": (read_vectors, b"a [ 1 2 ]\nb [\n 3 4 ]\n"),
     "vectors.scp": (read_vectors, b"a two.ark:2\nb two.ark:22\n"),
@@ -61,20 +100,110 @@ SAMPLES = {
 }
 
 
+def damaged(sample, generator):
+    content = bytearray(sample)
+    for _ in range(generator.randint(1, 3)):
+        start, piece = generator.randrange(len(content) + 1), generator.choice(PIECES)
+        size = generator.choice([0, 1, len(piece), len(piece), len(piece), 4, 1000])
+        content[start : start + size] = piece
+    return bytes(content)
+
+
+def replace_file(path, content):
+    path.unlink(missing_ok=True)
+    path.write_bytes(content)
+
+
 @pytest.mark.filterwarnings("ignore:Reading `.npy`")
 @pytest.mark.parametrize("name", SAMPLES)
 def test_damage_is_read_or_refused(tmp_path, name):
     read, sample = SAMPLES[name]
-    (tmp_path / "two.ark").write_bytes(ARK)
-    (tmp_path / name).write_bytes(sample)
+    for file, content in (("two.ark", ARK), ("text.ark", TEXT_ARK), (name, sample)):
+        replace_file(tmp_path / file, content)
     read(tmp_path / name)
     generator = random.Random(name)
-    for _ in range(ROUNDS):
-        content = bytearray(sample)
-        for _ in range(generator.randint(1, 3)):
-            start, size = generator.randrange(len(content) + 1), generator.choice([0, 1, 1, 1, 1, 4, 1000])
-            content[start : start + size] = generator.choice(PIECES)
-        (tmp_path / name).unlink()
-        (tmp_path / name).write_bytes(content)
+    for _ in range(ROUNDS // 20 if name.endswith(".h5") else ROUNDS):  # Each HDF5 file starts a process.
+        replace_file(tmp_path / name, damaged(sample, generator))
         with suppress(InputError):
             read(tmp_path / name)
+
+
+@pytest.mark.parametrize("sample", [ARK, TEXT_ARK])
+def test_the_quick_ark_readers_agree_with_the_plain_one(tmp_path, sample):
+    path, generator = tmp_path / "a.ark", random.Random(0)
+    for _ in range(4 * ROUNDS):
+        replace_file(path, damaged(sample, generator).replace(b"\r", b"\r\n"))
+        try:
+            ids, vectors = ark.read_ark(path)
+        except InputError:
+            continue
+        plain_ids, plain_vectors = ark.decoded(ark._records(path))
+        assert ids.equals(plain_ids)
+        np.testing.assert_array_equal(vectors[:], plain_vectors)
+
+
+def test_a_damaged_list_that_is_read_has_the_words_of_its_lines(tmp_path):
+    path, generator = tmp_path / "scores", random.Random(0)
+    for _ in range(4 * ROUNDS):
+        replace_file(path, content := damaged(b"a x 0.5\nb y -1.5\na y 2e3\n", generator))
+        try:
+            scores = read_scores(path, format="kaldi")
+        except InputError:
+            continue
+        if not set(content) & set(b'"#,;|'):
+            trials, lines = scores.trials, [line.split() for line in content.splitlines() if line.strip()]
+            sides = trials.models.gather(trials.rows), trials.segments.gather(trials.columns)
+            expected = [(model.decode(), test.decode(), float(score)) for model, test, score in lines]
+            assert list(zip(*sides, scores.values, strict=True)) == expected
+
+
+def with_one_value_changed(tree, generator):
+    if not (tree and isinstance(tree, dict | list)) or generator.random() < 0.05:
+        return generator.choice(JSON_VALUES)
+    tree, key = tree.copy(), generator.choice(list(tree) if isinstance(tree, dict) else range(len(tree)))
+    tree[key] = with_one_value_changed(tree[key], generator)
+    if generator.random() < 0.05:
+        del tree[key]
+    return tree
+
+
+VECTORS = np.arange(1, 25, dtype=np.float32).reshape(6, 4) ** 2 % 29
+
+
+def write_embeddings(path):
+    dskv.save_embeddings(dskv.embeddings(VECTORS, list("abcdef"), list("ssttuu")), path)
+
+
+def test_a_damaged_store_gives_its_own_values_or_none(tmp_path):
+    write_embeddings(path := tmp_path / "a.zarr")
+    files, generator = sorted(filter(os.path.isfile, path.rglob("*"))), random.Random(0)
+    for _ in range(2 * ROUNDS):
+        sample = (file := generator.choice(files)).read_bytes()
+        if file.suffix == ".json" and generator.random() < 0.7:
+            replace_file(file, json.dumps(with_one_value_changed(json.loads(sample), generator)).encode())
+        else:
+            replace_file(file, damaged(sample, generator))
+        with suppress(InputError):
+            found = read_embeddings(path)
+            assert (found.ids.to_list(), found.speakers("").to_list()) == (list("abcdef"), list("ssttuu"))
+            np.testing.assert_array_equal(found.read(slice(None)), VECTORS)
+        replace_file(file, sample)
+
+
+STORES = {
+    "embeddings": (write_embeddings, read_vectors),
+    "model": (lambda path: dskv.train(VECTORS, steps="center,length-norm").save(path), load_model),
+}
+
+
+@pytest.mark.parametrize("kind", STORES)
+def test_an_edited_record_with_a_good_checksum_is_read_or_refused(tmp_path, kind):
+    (write, read), path, generator = STORES[kind], tmp_path / "a.zarr", random.Random(0)
+    write(path)
+    group = json.loads((path / "zarr.json").read_text())
+    for _ in range(2 * ROUNDS):
+        record = with_one_value_changed(group["attributes"]["dskv"], generator)
+        attributes = {"dskv": record, "dskv_checksum": store._checksum(record)}
+        replace_file(path / "zarr.json", json.dumps(group | {"attributes": attributes}).encode())
+        with suppress(InputError):
+            read(path)

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 from dskv.errors import InputError
+from dskv.formats import hdf5
 from dskv.formats.hdf5 import read_vbx_transform, read_wespeaker_plda
 from dskv.formats.trials import read_scores, read_trials
 
@@ -57,6 +58,19 @@ def test_data_that_the_file_does_not_hold_is_refused(file, options, message):
     with h5py.File(path, "a") as output:
         output.create_dataset("scores", dtype="f4", **options)
     with pytest.raises(InputError, match=message):
+        read_scores(path)
+
+
+def test_damage_that_would_hang_the_library_is_refused(file, monkeypatch):
+    path = file(modelset=["unused", "m"], segset=IDS["segset"], scores=SCORES, score_mask=MASK)
+    assert read_scores(path).trials.models.to_list() == ["m"]
+    content = bytearray(path.read_bytes())
+    # The heap of texts has a header of 16 bytes, and an object that claims no size is never passed.
+    start = content.index(b"GCOL") + 16
+    content[start : start + 16] = bytes(16)
+    path.write_bytes(content)
+    monkeypatch.setattr(hdf5, "TRIAL_RUN_SECONDS", 1)
+    with pytest.raises(InputError, match="cannot read it as HDF5"):
         read_scores(path)
 
 
