@@ -71,9 +71,10 @@ def fit_system(
     if neighbors is not None:
         background = as_background(Entries.of(system, embeddings))
         # A vector at the mean has no cosine, and this is the last place that knows its id.
-        for run in row_runs(background.vectors) if measure != "euclidean" and chain else ():
-            with naming_faults(embeddings.ids[run], embeddings.origin):
-                lengths(background.vectors[run])
+        if measure != "euclidean" and plan and not isinstance(plan[-1], LengthNorm):
+            for run in row_runs(background.vectors):
+                with naming_faults(embeddings.ids[run], embeddings.origin):
+                    lengths(background.vectors[run])
         return replace(system, scorer=Snns(background, neighbors, measure or "cosine"))
     return replace(system, scorer=Cosine() if scorer == "cosine" else Euclidean())
 

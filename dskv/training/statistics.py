@@ -1,19 +1,22 @@
 """The sums that every generative fit needs, from one distributed pass."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from dskv.data.arrays import spans
-from dskv.data.embeddings import Embeddings, naming_faults
+from dskv.data.arrays import Rows, spans
+from dskv.data.embeddings import Embeddings, checked, naming_faults
 from dskv.engine import graph
-from dskv.engine.vectors import REDUCTION_ROWS, GroupSums, row_calls
+from dskv.engine.graph import Call
+from dskv.engine.vectors import REDUCTION_ROWS, GroupSums, rows_from
 from dskv.errors import InputError
 from dskv.scoring.transforms import Chain, Projection, Shift, apply_chain
 
 # A variance this far below the largest, or below the squared mean, is the rounding of float32 inputs.
 NULL_VARIANCE, NULL_BESIDE_MEAN = 1e-11, 1e-14
+MANY_SUMS = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -91,9 +94,13 @@ def gather_statistics(
     embeddings: Embeddings, chain: Chain, speakers: np.ndarray | None = None, scatter: bool = True
 ) -> Statistics:
     """`speakers` numbers each vector's speaker from 0, with no gaps."""
-    runs = spans(len(embeddings), REDUCTION_ROWS)
+    rows = REDUCTION_ROWS
+    if speakers is not None and speakers.max() * embeddings.dim > MANY_SUMS:
+        # Each level of merges copies the speakers' sums, so there must be few levels.
+        rows *= math.ceil(min(2 * speakers.max(), len(embeddings) / graph.FAN_IN) / rows)
+    vectors, wanted = graph.share(embeddings.vectors), graph.hold((chain, speakers, scatter))
     with naming_faults(embeddings.ids, embeddings.origin):
-        calls = row_calls(embeddings.vectors, runs, _sum_run, graph.hold((chain, speakers, scatter)))
+        calls = [Call(_sum_run, vectors, run, wanted) for run in spans(len(embeddings), rows)]
         total = graph.reduce(calls, _Sums.merge, "gather statistics", resumable=True)
     result = Statistics(
         embeddings.origin, total.count, total.mean, total.scatter, float(total.mean @ total.mean)
@@ -114,10 +121,20 @@ class _Sums:
     count: int
     mean: np.ndarray
     scatter: np.ndarray | None
-    speakers: GroupSums | None
+    speakers: GroupSums | None = None
+
+    @classmethod
+    def of(cls, vectors: np.ndarray, with_scatter: bool) -> "_Sums":
+        mean = vectors.mean(axis=0, dtype=np.float64)
+        if not with_scatter:
+            return cls(len(vectors), mean, None)
+        centred = vectors - mean
+        return cls(len(vectors), mean, centred.T @ centred)
 
     @staticmethod
     def merge(parts: list["_Sums"]) -> "_Sums":
+        if len(parts) == 1:
+            return parts[0]
         counts, means = np.array([part.count for part in parts]), np.array([part.mean for part in parts])
         mean = counts @ means / counts.sum()
         scatters = [part.scatter for part in parts if part.scatter is not None]
@@ -126,13 +143,19 @@ class _Sums:
         return _Sums(int(counts.sum()), mean, scatter, GroupSums.merge(speakers) if speakers else None)
 
 
-def _sum_run(vectors: np.ndarray, run: slice, wanted: tuple[Chain, np.ndarray | None, bool]) -> _Sums:
+def _sum_run(vectors: Rows, run: slice, wanted: tuple[Chain, np.ndarray | None, bool]) -> _Sums:
     chain, speakers, with_scatter = wanted
-    vectors = apply_chain(chain, vectors)
-    mean, scatter = vectors.mean(axis=0, dtype=np.float64), None
-    if with_scatter:
-        centred = vectors - mean
-        scatter = centred.T @ centred
-    return _Sums(
-        len(vectors), mean, scatter, None if speakers is None else GroupSums.of(vectors, speakers[run])
-    )
+    parts, by_speaker = list[_Sums](), None
+    for start in range(run.start, run.stop, REDUCTION_ROWS):
+        graph.checkpoint()
+        strip = slice(start, min(start + REDUCTION_ROWS, run.stop))
+        with rows_from(start):
+            values = apply_chain(chain, checked(vectors[strip]))
+        parts = [_Sums.merge([*parts, _Sums.of(values, with_scatter)])]
+        if speakers is not None:
+            if by_speaker is None:
+                present = np.unique(speakers[run])
+                by_speaker = GroupSums(present, np.zeros((len(present), values.shape[1])))
+            own = GroupSums.of(values, speakers[strip])
+            by_speaker.sums[np.searchsorted(by_speaker.groups, own.groups)] += own.sums
+    return replace(parts[0], speakers=by_speaker)

@@ -52,6 +52,18 @@ def test_the_likelihood_never_falls_and_is_the_true_one(options):
     assert history[-1] == pytest.approx(total / len(VECTORS))
 
 
+def test_long_tasks_and_any_order_give_the_same_model_and_name_a_faulty_vector(monkeypatch):
+    expected = dskv.train(DEV, "lda:8,length-norm", "plda").score(TEST, TEST).to_numpy()
+    monkeypatch.setattr("dskv.training.statistics.REDUCTION_ROWS", 50)
+    monkeypatch.setattr("dskv.training.statistics.MANY_SUMS", 0)
+    shuffled = DEV.isel(segment=np.random.default_rng(0).permutation(len(VECTORS)))
+    scores = dskv.train(shuffled, "lda:8,length-norm", "plda").score(TEST, TEST).to_numpy()
+    assert np.allclose(scores, expected, atol=1e-4)
+    shuffled.vector[777] = np.nan
+    with pytest.raises(dskv.InputError, match=shuffled.segment.values[777]):
+        dskv.train(shuffled, scorer="plda")
+
+
 def test_plda_recovers_the_simulated_model():
     backend = dskv.train(dskv.simulate(8000, 4, 6, separation=5), scorer="plda")
     truth = np.exp(-3 * np.arange(6) / 6)
