@@ -5,6 +5,7 @@ is the value itself; on a cluster it is a future that Dask can recompute.
 """
 
 import functools
+import itertools
 import sys
 import uuid
 from collections.abc import Callable, Sequence
@@ -20,7 +21,7 @@ from dskv.engine.stopping import checkpoint, stop, stoppable
 from dskv.errors import InputError
 from dskv.version import __version__
 
-__all__ = ["Call", "Held", "checkpoint", "compute", "hold", "one_blas_thread", "persist", "reduce", "share"]
+__all__ = ["checkpoint"]  # Calls reach it from here.
 Held = Any
 FAN_IN = 4
 
@@ -53,6 +54,21 @@ def persist(calls: Sequence[Call], label: str) -> list[Held]:
         return _run(graph, list(graph), progress, keep=True)
 
 
+def persist_joined(groups: Sequence[Sequence[Call]], join: Callable[[list], Any], label: str) -> list[Held]:
+    """The same, with one value for each group of calls, made as soon as they have run."""
+    from dask.task_spec import List, Task, TaskRef
+
+    graph = _graph([call for group in groups for call in group], label)
+    parts, keys = iter(list(graph)), []
+    with Progress(label, len(graph)) as progress:
+        for place, group in enumerate(groups):
+            members = list(itertools.islice(parts, len(group)))
+            name, token, _ = members[0]
+            keys.append(key := (f"join-{name}", token, place))
+            graph[key] = Task(key, join, List(*map(TaskRef, members)))
+        return _run(graph, keys, progress, keep=True)
+
+
 def reduce(
     calls: Sequence[Call], merge: Callable[[list[Any]], Any], label: str, resumable: bool = False
 ) -> Any:
@@ -63,6 +79,13 @@ def reduce(
     from dskv.engine.reducing import reduce_in_waves
 
     return reduce_in_waves(calls, merge, label, resumable)
+
+
+def added(results: list[Any]) -> Any:
+    """The merge of results that add: arrays, numbers, lists, or tuples of those."""
+    if isinstance(results[0], tuple):
+        return tuple(added(list(parts)) for parts in zip(*results, strict=True))
+    return sum(results[1:], results[0])
 
 
 def merged(calls: Sequence[Call], merge: Callable[[list[Any]], Any], label: str, progress: Progress) -> Any:

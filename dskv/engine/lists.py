@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dskv.data.arrays import Rows
+from dskv.data.arrays import Rows, spans
 from dskv.engine import graph
 from dskv.engine.graph import Call
 from dskv.engine.outputs import dense_matrix
@@ -12,17 +12,19 @@ from dskv.engine.tiles import Block, Kernel, Matrix, block_spans, group_by, scor
 
 # A list that covers one part in this many of its grid is quicker to look up than to sort into tasks.
 FULL_LIST = 8
+LOOKED_UP_AT_ONCE = 1 << 19
 
 
 def listed_scores(matrix: Matrix, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """The matrix's entry at each (row, column), in the order given."""
     if matrix.shape[0] * matrix.shape[1] <= FULL_LIST * len(rows):
-        return dense_matrix(matrix, False, np.float32)[rows, columns]
+        return _looked_up(dense_matrix(matrix, False, np.float32), rows, columns)
     row_spans, column_spans = map(block_spans, matrix.shape)
     height, width = row_spans[0].stop, column_spans[0].stop
-    cells = rows // height * len(column_spans) + columns // width
-    order, groups = group_by(cells, len(row_spans) * len(column_spans))
-    places = graph.share(rows[order]), graph.share(columns[order])
+    places, groups = group_by(
+        rows // height * len(column_spans) + columns // width, len(row_spans) * len(column_spans)
+    )
+    sides = [graph.share(unsort(side, places)) for side in (rows, columns)]
 
     calls, parts = [], []
     for row_blocks, column_blocks in task_rectangles(matrix.shape):
@@ -34,9 +36,19 @@ def listed_scores(matrix: Matrix, rows: np.ndarray, columns: np.ndarray) -> np.n
         )
         if work:
             blocks = matrix.rows.blocks[row_blocks], matrix.columns.blocks[column_blocks]
-            calls.append(Call(_score_cells, matrix.kernel, *blocks, *places, work))
-            parts += [order[cell[-1]] for cell in work]
-    return unsort(np.concatenate(graph.compute(calls, "score trials")), np.concatenate(parts))
+            calls.append(Call(_score_cells, matrix.kernel, *blocks, *sides, work))
+            parts += [cell[-1].start for cell in work]
+    scores = [part for task in graph.compute(calls, "score trials") for part in task]
+    return np.concatenate([scores[part] for part in np.argsort(parts)]).take(places)
+
+
+def _looked_up(grid: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    def look_up(part: slice) -> None:
+        grid.take(rows[part].astype(np.intp) * grid.shape[1] + columns[part], out=scores[part], mode="clip")
+
+    scores = np.empty(len(rows), grid.dtype)
+    graph.compute([Call(look_up, part) for part in spans(len(rows), LOOKED_UP_AT_ONCE)], "look up", here=True)
+    return scores
 
 
 def _score_cells(
@@ -46,10 +58,10 @@ def _score_cells(
     rows: Rows,
     columns: Rows,
     work: tuple[tuple[int, int, int, int, slice], ...],
-) -> np.ndarray:
+) -> list[np.ndarray]:
     scores = []
     for row, column, first_row, first_column, group in work:
         graph.checkpoint()
         indices = rows[group] - first_row, columns[group] - first_column
         scores.append(scores_at(kernel, row_blocks[row], column_blocks[column], *indices))
-    return np.concatenate(scores)
+    return scores

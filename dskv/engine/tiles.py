@@ -4,6 +4,8 @@ Each side is cut into blocks. A task takes a rectangle of blocks and hands its t
 consumer. All three sizes depend on the matrix's shape alone, never on the cluster.
 """
 
+import itertools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -14,7 +16,9 @@ from dskv.data.arrays import spans
 from dskv.engine import graph
 from dskv.engine.graph import Call, Held
 
-SMALLEST_BLOCK, LARGEST_BLOCK, BLOCKS_A_SIDE = 256, 32_768, 64
+SMALLEST_BLOCK, LARGEST_BLOCK = 256, 32_768
+# Work on each vector is cut into about this many tasks, whose results are joined into blocks.
+PIECES_A_SIDE = 64
 TILE_SHAPE = (512, 2048)
 TASK_TRIALS = 1 << 28
 # Smaller matrices are still cut into about this many tasks, of no fewer than so many trials.
@@ -44,9 +48,21 @@ class Kernel(Protocol):
 
 
 def block_spans(length: int) -> list[slice]:
-    """The blocks of a side. Their size is a power of two, so tiles and store chunks line up with them."""
-    size = 1 << (-(-length // BLOCKS_A_SIDE) - 1).bit_length()
-    return spans(length, min(max(size, SMALLEST_BLOCK), LARGEST_BLOCK))
+    """The blocks of a side. Their size is a power of two, so tiles and store chunks line up with them.
+
+    It grows as the root of the length, so that pairs of blocks, which each cost some Python, stay few.
+    """
+    return spans(length, _block_size(math.isqrt(SMALLEST_BLOCK * length)))
+
+
+def pieces_of(block: slice, length: int) -> list[slice]:
+    """The parts of a block that separate tasks prepare."""
+    size = _block_size(-(-length // PIECES_A_SIDE))
+    return [slice(start, min(start + size, block.stop)) for start in range(block.start, block.stop, size)]
+
+
+def _block_size(at_least: int) -> int:
+    return min(max(1 << (at_least - 1).bit_length(), SMALLEST_BLOCK), LARGEST_BLOCK)
 
 
 @dataclass(frozen=True)
@@ -164,23 +180,23 @@ def scores_at(
     columns = columns[:]  # Whatever the kernel caches on it then goes with this call.
     if len(rows) <= height:
         return kernel.dense(rows, columns).take(row_index.astype(np.intp) * len(columns) + column_index)
-    pieces = []
-    order, groups = group_by(row_index // height, -(-len(rows) // height))
+    places, groups = group_by(row_index // height, -(-len(rows) // height))
+    entries, pieces = unsort(row_index % height * len(columns) + column_index, places), []
     for strip, group in zip(spans(len(rows), height), groups, strict=True):
         graph.checkpoint()
-        if len(chosen := order[group]):
-            pieces.append(
-                kernel.dense(rows[strip], columns)[row_index[chosen] - strip.start, column_index[chosen]]
-            )
-    return unsort(np.concatenate(pieces), order)
+        if group.stop > group.start:
+            pieces.append(kernel.dense(rows[strip], columns).take(entries[group]))
+    return np.concatenate(pieces).take(places)
 
 
 def group_by(keys: np.ndarray, count: int) -> tuple[np.ndarray, list[slice]]:
-    """The stable order that sorts keys below `count`, and each key's part of that order."""
-    # NumPy sorts keys of up to 16 bits in linear time.
-    order = np.argsort(keys.astype(np.min_scalar_type(count)), kind="stable")
-    ends = np.cumsum(np.bincount(keys, minlength=count)).tolist()
-    return order, [slice(start, stop) for start, stop in zip([0, *ends], ends, strict=False)]
+    """Each entry's place once keys below `count` are sorted, and each key's run of places."""
+    from dskv.kernels.compile import uniform
+    from dskv.kernels.grouping import sorted_places
+
+    places, ends = np.empty(len(keys), np.intp), np.zeros(count, np.intp)
+    sorted_places(uniform(keys, np.int32), ends, places)
+    return places, [slice(*run) for run in itertools.pairwise([0, *ends.tolist()])]
 
 
 def unsort(values: np.ndarray, order: np.ndarray) -> np.ndarray:

@@ -7,13 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from dskv.data.arrays import Rows
+from dskv.data.arrays import Rows, spans
 from dskv.data.embeddings import checked
 from dskv.engine import graph
 from dskv.engine.graph import Call
 from dskv.errors import VectorFault
 
 REDUCTION_ROWS = 4096
+# Indexing copies what it adds to, and a copy this small stays in the cache.
+MERGED_AT_ONCE = 256
 
 
 def row_calls(
@@ -63,5 +65,7 @@ class GroupSums:
         present = np.unique(np.concatenate([part.groups for part in parts]))
         sums = np.zeros((len(present), parts[0].sums.shape[1]))
         for part in parts:
-            sums[np.searchsorted(present, part.groups)] += part.sums
+            rows = np.searchsorted(present, part.groups)
+            for strip in spans(len(rows), MERGED_AT_ONCE):
+                sums[rows[strip]] += part.sums[strip]
         return GroupSums(present, sums)

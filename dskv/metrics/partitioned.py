@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from dskv.engine.tiles import group_by
+from dskv.engine.tiles import group_by, unsort
 from dskv.kernels import tallies
 from dskv.metrics.counting import Counts, Sums, bucket_range, require_both_classes, softplus
 from dskv.metrics.curve import Curve
@@ -46,8 +46,9 @@ def count_by_condition(
     sizes = np.array([target_sizes, trials - target_sizes])
     weights = equalising_weights(sizes)
 
-    order, groups = group_by(conditions, count)
-    own = [np.unique(values[order[group]], return_counts=True) for group in groups]
+    places, groups = group_by(conditions, count)
+    by_condition = unsort(values, places)
+    own = [np.unique(by_condition[group], return_counts=True) for group in groups]
     thresholds, places, repeats = np.unique(values, return_inverse=True, return_counts=True)
     lookups = _Lookup.of([thresholds]), _Lookup.of([distinct for distinct, _ in own])
     plan = _Place(*lookups, weights[1], np.array(bayes_thresholds))

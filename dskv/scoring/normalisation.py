@@ -5,7 +5,7 @@ A vector's cohort statistics are found once, when it is prepared, from a strip o
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
@@ -53,11 +53,10 @@ class Normalisation:
         from dskv.kernels.selection import top_moments, top_places
 
         sizes = np.minimum(self.top or len(cohort), len(cohort) - (own >= 0))
-        results = []
+        # In ZT-norm the cohort has statistics of its own, which normalise these scores first.
+        scoring, results = NormalisedKernel(kernel, "t") if "mean" in cohort.extras else kernel, []
         for strip in _strips(len(side), len(cohort)):
-            scores = kernel.dense(side[strip], cohort)
-            if "mean" in cohort.extras:  # ZT-norm: the cohort's own scores are Z-normalised first.
-                scores = _standardise(scores, cohort.extras["mean"], cohort.extras["weight"])
+            scores = scoring.dense(side[strip], cohort)
             themselves = np.flatnonzero(own[strip] >= 0)
             scores[themselves, own[strip][themselves]] = scores[themselves].min(axis=1) - 1
             if self.method == "as-cross":
@@ -86,29 +85,34 @@ class NormalisedKernel:
         return self.base.pair_cost
 
     def dense(self, rows: Prepared, columns: Prepared) -> np.ndarray:
-        return self._finish(self.base.dense(rows, columns), rows, np.s_[:, None], columns, np.s_[:])
+        from dskv.kernels.scaling import standardise_tile
+
+        scores = self.base.dense(rows, columns)
+        standardise_tile(scores, *self._settings(rows, columns))
+        return scores
 
     def pairs(
         self, rows: Prepared, columns: Prepared, row_index: np.ndarray, column_index: np.ndarray
     ) -> np.ndarray:
-        scores = self.base.pairs(rows, columns, row_index, column_index)
-        return self._finish(scores, rows, row_index, columns, column_index)
+        from dskv.kernels.compile import uniform
+        from dskv.kernels.scaling import standardise_list
 
-    def _finish(
-        self, scores: np.ndarray, rows: Prepared, row_index: Any, columns: Prepared, column_index: Any
-    ) -> np.ndarray:
-        def by(side: Prepared, index: Any, values: np.ndarray) -> np.ndarray:
-            return _standardise(values, side.extras["mean"][index], side.extras["weight"][index])
+        places = uniform(row_index, np.intp), uniform(column_index, np.intp)
+        scores = self.base.pairs(rows, columns, *places)
+        standardise_list(scores, *self._settings(rows, columns), *places)
+        return scores
 
-        if self.method == "t":
-            return by(columns, column_index, scores)
-        by_model = by(rows, row_index, scores)
-        if self.method == "z":
-            return by_model
-        if self.method == "zt":
-            return by(columns, column_index, by_model)
-        by_model += by(columns, column_index, scores)
-        return np.multiply(by_model, 0.5, out=by_model)
+    def _settings(self, *sides: Prepared) -> tuple:
+        from dskv.kernels import scaling
+        from dskv.kernels.compile import uniform
+
+        def statistics(side: Prepared) -> tuple[np.ndarray, ...]:
+            if "mean" not in side.extras:  # The rule does not look at this side.
+                return (uniform(np.zeros(len(side), np.float32)),) * 2
+            return uniform(side.extras["mean"]), uniform(side.extras["weight"])
+
+        rules = {"z": scaling.BY_MODEL, "t": scaling.BY_TEST, "zt": scaling.IN_TURN}
+        return rules.get(self.method, scaling.AVERAGED), *map(statistics, sides)
 
 
 @dataclass(frozen=True)
@@ -181,8 +185,3 @@ def _strips(count: int, cohort: int) -> Iterator[slice]:
     for strip in spans(count, max(SMALLEST_STRIP, STRIP_SCORES // cohort)):
         checkpoint()
         yield strip
-
-
-def _standardise(scores: np.ndarray, mean: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    centred = scores - mean
-    return np.multiply(centred, weight, out=centred)

@@ -1,5 +1,7 @@
 """From embeddings to a matrix: the per-vector work of a system, done once for each side."""
 
+import functools
+import itertools
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -18,11 +20,10 @@ from dskv.engine.settings import (
     active_client,
     chosen_work_folder,
     is_too_large,
-    resident_bytes,
     should_spill,
     work_folder,
 )
-from dskv.engine.tiles import Matrix, Side, block_spans
+from dskv.engine.tiles import Matrix, Side, block_spans, pieces_of
 from dskv.engine.vectors import REDUCTION_ROWS, row_calls, rows_from
 from dskv.scoring.enrolling import GroupedBlock, Groups, MeanScoreKernel
 from dskv.scoring.normalisation import CrossNormalisedKernel, Normalisation, NormalisedKernel
@@ -170,8 +171,7 @@ class _Job:
     def grouped_side(self, models: Groups) -> Side:
         source = models.embeddings
         vectors: Rows = SelectedRows(source.vectors, models.members)
-        is_scattered = not isinstance(source.vectors, np.ndarray) and (np.diff(models.members) < 0).any()
-        if is_scattered and np.prod(vectors.shape) * vectors.dtype.itemsize <= resident_bytes():
+        if not isinstance(source.vectors, np.ndarray) and (np.diff(models.members) < 0).any():
             vectors = vectors[:]  # In one pass, where each block would read most chunks of the file.
         entries = Entries(source.ids.gather(models.members), vectors, self.system.chain, source.origin)
         starts = [models.starts[span.start : span.stop + 1] for span in block_spans(len(models.ids))]
@@ -199,10 +199,15 @@ class _Job:
             else None,
         )
         cohort = self._cohort(as_models=not is_model) if normalise else None
-        arguments = graph.hold(plan), self.scorer, self.held_normalisation, cohort, spill_to
+        arguments = graph.hold(plan), self.scorer, self.held_normalisation, cohort
+        pieces = [pieces_of(run, len(identities)) for run in runs]
         with naming_faults(entries.ids, entries.origin):
-            calls = row_calls(entries.vectors, runs, _prepare, *arguments)
-            return graph.persist(calls, "prepare models" if is_model else "prepare tests")
+            calls = iter(row_calls(entries.vectors, list(itertools.chain(*pieces)), _prepare, *arguments))
+            return graph.persist_joined(
+                [[next(calls) for _ in block] for block in pieces],
+                functools.partial(_block, spill_to=spill_to),
+                "prepare models" if is_model else "prepare tests",
+            )
 
     def _cohort(self, as_models: bool) -> Held:
         assert self.normalisation is not None
@@ -243,8 +248,7 @@ def _prepare(
     scorer: Scorer,
     normalisation: Normalisation | None,
     cohort: Prepared | None,
-    spill_to: Any,
-) -> Held:
+) -> list[Prepared]:
     parts = []
     for strip in spans(len(vectors), STRIP_ROWS):
         graph.checkpoint()
@@ -261,8 +265,13 @@ def _prepare(
                     prepared, extras=normalisation.statistics(scorer.kernel(), prepared, cohort, own)
                 )
         parts.append(prepared)
+    return parts
+
+
+def _block(pieces: list[list[Prepared]], spill_to: Any) -> Held:
+    block = Prepared.join(list(itertools.chain(*pieces)))
     if spill_to is None:
-        return Prepared.join(parts)
+        return block
     from dskv.engine.sharing import spill
 
-    return spill(Prepared.join(parts), spill_to)
+    return spill(block, spill_to)

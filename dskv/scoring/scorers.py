@@ -88,8 +88,12 @@ class Cosine(Scorer):
     kind: ClassVar[str] = "cosine"
 
     def prepare(self, batch: Batch) -> Prepared:
+        from dskv.kernels.compile import uniform
+        from dskv.kernels.scaling import divide_rows
+
         unit = np.empty(batch.vectors.shape, np.float32)
-        return Prepared(np.divide(batch.vectors, lengths(batch.vectors)[:, None], out=unit))
+        divide_rows(uniform(batch.vectors), lengths(batch.vectors), unit)
+        return Prepared(unit)
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,7 @@ import pytest
 
 import dskv
 from dskv.data import arrays, store
-from dskv.formats import ark, numpy_files, spool
-from dskv.scoring import preparing
+from dskv.formats import mapped, numpy_files, spool
 
 
 def peak_bytes(job):
@@ -56,15 +55,15 @@ def test_normalisation_never_holds_all_cohort_scores(norm):
     assert peak_bytes(lambda: backend.score(tests[:5], tests).to_numpy()) < len(tests) * len(cohort) * 4 / 4
 
 
-@pytest.mark.parametrize(("name", "room"), [("v.ark", 0), ("v.ark", 1 << 30), ("v.zarr", 1 << 30)])
-def test_mean_score_reads_scattered_vectors_once(name, room, tmp_path, monkeypatch):
+@pytest.mark.parametrize("name", ["v.ark", "v.zarr"])
+def test_mean_score_reads_scattered_vectors_once(name, tmp_path, monkeypatch):
     random = np.random.default_rng(0)
     vectors, read = random.standard_normal((12_000, 4), np.float32), []
     dskv.save_embeddings(vectors, tmp_path / name)
     models = dict(enumerate(random.permutation(len(vectors)).reshape(-1, 2).tolist()))
     backend = dskv.Backend().with_options(enroll_rule="mean-score")
     scores = backend.score(tmp_path / name, vectors[:3], enroll_map=models)
-    for kind, method in ((ark.ArkRows, "gather"), (store.StoredArray, "__getitem__")):
+    for kind, method in ((mapped.MappedRows, "gather"), (store.StoredArray, "__getitem__")):
         original = getattr(kind, method)
 
         def counted(self, rows, original=original):
@@ -72,8 +71,7 @@ def test_mean_score_reads_scattered_vectors_once(name, room, tmp_path, monkeypat
             return values
 
         monkeypatch.setattr(kind, method, counted)
-    with dskv.cluster(work_dir=tmp_path), monkeypatch.context() as patch:
-        patch.setattr(preparing, "resident_bytes", lambda: room or 1000)
+    with dskv.cluster(work_dir=tmp_path):
         values = scores.to_numpy()
     assert sum(read) == len(vectors)
     assert np.array_equal(values, backend.score(vectors, vectors[:3], enroll_map=models).to_numpy())

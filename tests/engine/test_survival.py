@@ -119,7 +119,7 @@ def test_a_rewritten_store_is_noticed_where_file_times_are_coarse(tmp_path):
 def test_what_a_killed_job_wrote_counts_as_room_for_it(tiles_made, tmp_path, monkeypatch):
     scores = dskv.Backend().score(DATA)
     with dskv.cluster(work_dir=tmp_path / "work", threads=1):
-        tiles_made.stop_at = 60
+        tiles_made.stop_at = 10
         with pytest.raises(KeyboardInterrupt):
             scores.save(tmp_path / "s.zarr")
         monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=len(scores) * 2))
@@ -152,13 +152,13 @@ def url():
 
 
 def test_a_job_at_a_url_resumes(url, tiles_made):
-    scores = dskv.Backend().score(DATA.isel(segment=slice(1000)))
+    scores = dskv.Backend().score(DATA)
     with dask.config.set(OFTEN), dskv.cluster(work_dir=f"{url}/work", threads=1):
         tiles_made.stop_at = 8
         with pytest.raises(KeyboardInterrupt):
             scores.save(f"{url}/s.zarr")
         scores.save(f"{url}/s.zarr")
-        assert tiles_made.count == 10 + 1
+        assert tiles_made.count == 12 + 1
         assert dskv.read_scores(f"{url}/s.zarr").evaluate() == scores.evaluate()
     assert not list(located(url).glob("s.zarr.*"))
 
@@ -242,7 +242,7 @@ def test_spilled_blocks_and_shards_change_nothing(on_two_workers, tmp_path, monk
     monkeypatch.setattr("dskv.data.store.SHARD_FROM_BYTES", 0)
     monkeypatch.setattr("dskv.data.store.CHUNK_BYTES", 4096)
     expected.save(tmp_path / "s.zarr")
-    assert len([path for path in (tmp_path / "s.zarr/score/c").rglob("*") if path.is_file()]) == 12 * 13 // 2
+    assert len([path for path in (tmp_path / "s.zarr/score/c").rglob("*") if path.is_file()]) == 3 * 4 // 2
     assert dskv.read_scores(tmp_path / "s.zarr").evaluate() == result
     (tmp_path / "s.zarr/score/c/0/1").unlink()
     with pytest.raises(dskv.InputError, match="damaged"):

@@ -1,0 +1,50 @@
+"""Element-wise steps that NumPy would take in several passes."""
+
+from typing import Any
+
+import numpy as np
+
+from dskv.kernels.compile import kernel
+
+BY_MODEL, BY_TEST, IN_TURN, AVERAGED = range(4)
+HALF = np.float32(0.5)
+
+
+@kernel()
+def divide_rows(vectors: np.ndarray, divisors: np.ndarray, out: np.ndarray) -> None:
+    for row in range(len(vectors)):
+        divisor = divisors[row]
+        for column in range(vectors.shape[1]):
+            out[row, column] = vectors[row, column] / divisor
+
+
+@kernel()
+def _standardised(
+    score: Any, rule: int, model_mean: Any, model_weight: Any, test_mean: Any, test_weight: Any
+) -> np.float32:
+    by_model = (score - model_mean) * model_weight
+    by_test = ((by_model if rule == IN_TURN else score) - test_mean) * test_weight
+    if rule == AVERAGED:
+        return (by_model + by_test) * HALF
+    return by_model if rule == BY_MODEL else by_test
+
+
+@kernel()
+def standardise_tile(scores: np.ndarray, rule: int, models: tuple, tests: tuple) -> None:
+    """In place. Each side is its vectors' means and their weights, which are one over the deviations."""
+    means, weights = tests
+    for row in range(len(scores)):
+        values, mean, weight = scores[row], models[0][row], models[1][row]
+        for column in range(len(values)):
+            values[column] = _standardised(values[column], rule, mean, weight, means[column], weights[column])
+
+
+@kernel()
+def standardise_list(
+    scores: np.ndarray, rule: int, models: tuple, tests: tuple, rows: np.ndarray, columns: np.ndarray
+) -> None:
+    for place in range(len(scores)):
+        row, column = rows[place], columns[place]
+        scores[place] = _standardised(
+            scores[place], rule, models[0][row], models[1][row], tests[0][column], tests[1][column]
+        )
