@@ -3,6 +3,7 @@
 import numpy as np
 
 from dskv.kernels.compile import kernel
+from dskv.kernels.losses import LARGEST_MARGIN, ZERO, _decay, _log1p
 
 STRIP = 1024
 
@@ -33,6 +34,30 @@ def sift(values: np.ndarray, low: float, scale: float, table: np.ndarray, kept: 
             kept[count] = strip[place]
             count += np.uint64(entry & 1)
     return int(count)
+
+
+@kernel()
+def false_alarm_loss(values: np.ndarray, thresholds: np.ndarray, accepted: np.ndarray) -> float:
+    """The sum of log(1 + exp(value)) of float32 values. Adds how many reach each threshold to `accepted`."""
+    losses, terms = np.zeros(STRIP), np.empty(STRIP, np.float32)
+    for start in range(0, len(values), STRIP):
+        strip = values[start : start + STRIP]
+        # Short loops, because one long chain of operations would leave the processor waiting.
+        for place in range(len(strip)):
+            terms[place] = _decay(abs(strip[place]) if abs(strip[place]) < LARGEST_MARGIN else LARGEST_MARGIN)
+        for place in range(len(strip)):
+            terms[place] = _log1p(terms[place]) + (strip[place] if strip[place] > ZERO else ZERO)
+        for place in range(len(strip)):
+            losses[place] += terms[place]
+        for index in range(len(thresholds)):
+            count, threshold = 0, thresholds[index]
+            for place in range(len(strip)):
+                count += strip[place] >= threshold
+            accepted[index] += count
+    total = 0.0
+    for loss in losses:
+        total += loss
+    return total
 
 
 @kernel()

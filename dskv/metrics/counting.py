@@ -4,7 +4,7 @@ The first pass collects the target scores. The second counts the non-targets bel
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -67,7 +67,8 @@ def count_errors(scores: KeyedScores, bayes_thresholds: tuple[float, ...] = ()) 
     else:
         thresholds, targets_below = _distinct(targets)
         rest = scores.run(_Rank.around(thresholds, bayes_thresholds), "count errors")
-        below, at_most = rest.below - rest.stand_ins * (thresholds > -np.inf), rest.at_most - rest.stand_ins
+        below, at_most = (counts.astype(np.int64, copy=False) for counts in (rest.below, rest.at_most))
+        below, at_most = below - rest.stand_ins * (thresholds > -np.inf), at_most - rest.stand_ins
     return Counts(Curve(thresholds, targets_below, below, at_most, n_nontarget), targets.sums, rest.sums)
 
 
@@ -136,10 +137,12 @@ def _ranks(ascending: np.ndarray, thresholds: np.ndarray) -> tuple[np.ndarray, n
         return np.searchsorted(ascending, thresholds), np.searchsorted(ascending, thresholds, "right")
     from dskv.kernels.counting import add_ranks
 
-    below, at_most = np.zeros((2, len(thresholds)), np.int64)
-    parts = spans(len(thresholds), FEW_THRESHOLDS)
-    calls = [Call(add_ranks, ascending, thresholds[part], below[part], at_most[part]) for part in parts]
-    graph.compute(calls, "rank", here=True)
+    def rank(part: slice) -> None:
+        below[part] = at_most[part] = first = np.searchsorted(ascending, thresholds[part.start])
+        add_ranks(ascending[first:], thresholds[part], below[part], at_most[part])
+
+    below, at_most = np.empty((2, len(thresholds)), np.int64)
+    graph.compute([Call(rank, part) for part in spans(len(thresholds), FEW_THRESHOLDS)], "rank", here=True)
     return below, at_most
 
 
@@ -175,11 +178,12 @@ class _Rank:
         return cls(thresholds, low, scale, buckets, bayes_thresholds)
 
     def map(self, pieces: Iterator[Piece]) -> _Ranked:
-        from dskv.kernels.counting import add_ranks, sift
+        from dskv.kernels.counting import add_ranks, false_alarm_loss, sift
 
         sums = Sums(np.zeros(len(self.bayes_thresholds), np.int64))
-        result = _Ranked(sums, *np.zeros((2, len(self.thresholds)), np.int64))
-        table = np.zeros(BUCKETS, np.uint32)  # A task has at most 2**30 trials, which fit.
+        # A task has at most 2**30 trials, so its counts fit in half the bytes.
+        result = _Ranked(sums, *np.zeros((2, len(self.thresholds)), np.uint32))
+        table = np.zeros(BUCKETS, np.uint32)
         table[self.buckets] = 1
         kept, count = np.empty(max(KEPT_SCORES, len(self.thresholds)), self.thresholds.dtype), 0
 
@@ -190,14 +194,17 @@ class _Rank:
         for piece in pieces:
             scores, stand_ins = piece.nontargets()
             result.stand_ins += stand_ins
-            sums.add(scores, self.bayes_thresholds, is_target=False)
+            if self.bayes_thresholds and scores.dtype == np.float32:
+                sums.loss += false_alarm_loss(scores, np.array(self.bayes_thresholds), sums.errors)
+            else:
+                sums.add(scores, self.bayes_thresholds, is_target=False)
             for part in spans(len(scores), KEPT_SCORES // 4):
                 if count + part.stop - part.start > len(kept):
                     rank_kept()
                     count = 0
                 count += sift(scores[part], self.low, self.scale, table, kept[count:])
         rank_kept()
-        counted_below = np.cumsum(np.where(table & 1, 0, table >> 1), dtype=np.int64)[self.buckets]
+        counted_below = np.cumsum(np.where(table & 1, 0, table >> 1), dtype=np.uint32)[self.buckets]
         result.below += counted_below
         result.at_most += counted_below
         return result
@@ -205,7 +212,7 @@ class _Rank:
     @staticmethod
     def merge(results: list[_Ranked]) -> _Ranked:
         first, others = results[0], results[1:]
-        total = _Ranked(first.sums, first.below.copy(), first.at_most.copy(), first.stand_ins)
+        total = replace(first, below=first.below.astype(np.int64), at_most=first.at_most.astype(np.int64))
         for other in others:
             total.sums += other.sums
             total.below += other.below

@@ -146,3 +146,17 @@ def test_several_priors_are_averaged():
 def test_refusals(scores, labels, options, message):
     with pytest.raises(dskv.InputError, match=message):
         dskv.evaluate(scores, labels, **options)
+
+
+@pytest.mark.parametrize("extreme", [30.0, 1e30, np.inf])
+def test_cllr_and_actual_cost_of_many_float32_scores_are_those_of_the_definition(extreme):
+    random = np.random.default_rng(0)
+    scores = (8 * random.standard_normal(2_200_000) - 10).astype(np.float32)
+    threshold = np.float32(np.log(99))
+    scores[1:6] = -extreme, extreme, *np.nextafter(threshold, np.float32([0, threshold, 9]))
+    is_target = np.arange(len(scores)) % 1000 == 0
+    result = dskv.evaluate(scores, is_target)
+    targets, nontargets = scores[is_target].astype(float), scores[~is_target].astype(float)
+    nats = np.logaddexp(0, -targets).mean() + np.logaddexp(0, nontargets).mean()
+    assert result.cllr == pytest.approx(nats / np.log(4), rel=1e-7)
+    assert result.actual_rates == (((targets < np.log(99)).mean(), (nontargets >= np.log(99)).mean()),)
