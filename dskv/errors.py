@@ -1,6 +1,9 @@
 """The one error that bad input raises."""
 
+import math
+import numbers
 from collections.abc import Iterable
+from typing import Any
 
 
 class InputError(ValueError):
@@ -13,6 +16,18 @@ def require_choice(value: str, choices: Iterable[str], what: str) -> str:
     if value not in allowed:
         raise InputError(f"unknown {what} {value!r}: use one of {', '.join(allowed)}")
     return value
+
+
+def require_within(name: str, value: Any, least: float, most: float = math.inf) -> None:
+    """Refuse an option outside its range. A whole-number lower bound asks for a whole number."""
+    whole = isinstance(least, int)
+    if (
+        not isinstance(value, numbers.Integral if whole else numbers.Real)
+        or not least <= float(value) <= most
+    ):
+        bounds = f"of at least {least:,}" if most == math.inf else f"from {least:,.10g} to {most:,.10g}"
+        option = name.replace("_", "-")
+        raise InputError(f"--{option} must be a {'whole ' * whole}number {bounds}, not {value!r}")
 
 
 class VectorFault(Exception):

@@ -11,6 +11,7 @@ import numpy as np
 
 from dskv.api.inputs import as_counts, as_embeddings, as_enrolment, as_trials, is_path
 from dskv.api.scores import Scores
+from dskv.data.enrolment import Enrolment
 from dskv.data.output import PathLike
 from dskv.data.paths import same_file
 from dskv.errors import InputError
@@ -49,15 +50,21 @@ class Backend:
         enroll_map: Any = None,
         trials: Any = None,
         num_utts: Any = None,
+        enroll_speakers: bool = False,
     ) -> Scores:
         """Every model against every test or, given one set and no map, each unordered pair once.
 
-        `enroll_map` makes models of several vectors. `trials` limits the scores to a list. Where each
-        enrolment vector is already a mean, `num_utts` (a file or a mapping) tells PLDA of how many.
+        `enroll_map` makes models of several vectors, and `enroll_speakers` makes one of each speaker's.
+        `trials` limits the scores to a list. Where each enrolment vector is already a mean, `num_utts`
+        (a file or a mapping) tells PLDA of how many.
         """
         enrolled = as_embeddings(enroll, "the enrolment vectors")
         is_same = test is enroll or (is_path(test) and is_path(enroll) and same_file(test, enroll))
         tests = None if test is None else enrolled if is_same else as_embeddings(test, "the test vectors")
+        if enroll_speakers:
+            if enroll_map is not None:
+                raise InputError("give either --enroll-map or --enroll-speakers, not both")
+            enroll_map = Enrolment(enrolled.speakers("--enroll-speakers"), enrolled.ids)
         models = enrolled if enroll_map is None else Groups.of(enrolled, as_enrolment(enroll_map))
         if num_utts is not None:
             if enroll_map is not None or tests is None:
@@ -102,6 +109,8 @@ class Backend:
     ) -> "Backend":
         """The same back end, with settings that need no training changed."""
         changes: dict[str, Any] = {"enroll_rule": enroll_rule, "ignore_counts": ignore_counts}
+        if ignore_counts is False:
+            self._scorer(Plda, "--counts true")
         if plda_norm is not None:
             changes["scorer"] = replace(self._scorer(Plda, "--plda-norm"), length_norm=plda_norm)
         if neighbors is not None:
@@ -195,6 +204,8 @@ def import_kaldi(
     """
     from dskv.formats.backends import read_kaldi
 
+    if plda is None and plda_norm != "kaldi":
+        raise InputError("--plda-norm goes with --plda")
     return Backend(read_kaldi(mean, transform, plda, plda_norm, length_norm, dim))
 
 

@@ -148,6 +148,14 @@ class Scores:
         return scores
 
     def described(self, result: Result) -> Result:
+        trained, asked = self.source.about.threshold, np.mean(result.cost.bayes_thresholds)
+        if trained is not None and abs(trained - asked) > 1e-6:
+            logger.warning(
+                "these scores are right only at the threshold %.4g, but this cost's is %.4g, so actDCF "
+                "misleads: evaluate at the cost given to dskv adapt, or calibrate",
+                trained,
+                asked,
+            )
         repeats = self.trials.count_repeats() if isinstance(self.trials, TrialList) else 0
         return replace(result, n_repeated=repeats, system=self.source.about.system)
 
@@ -178,7 +186,10 @@ class Scores:
         if trials.is_target is None and isinstance(known, TrialGrid) and known.segment_speakers is not None:
             trials = known.label(trials)
         if trials.is_target is None:
-            raise InputError(f"{trials.origin} has no target and non-target labels: pass a key, or --utt2spk")
+            raise InputError(
+                f"{trials.origin} has no target and non-target labels: "
+                "pass a key (--key, or --trials for evaluate), or --utt2spk"
+            )
         return trials.is_target
 
     def to_numpy(self) -> np.ndarray:
@@ -229,6 +240,8 @@ class Scores:
         contents = trials.contents()
         contents.kind = "scores"
         contents.attrs |= {"is_llr": about.is_llr, "is_symmetric": about.is_symmetric, "system": about.system}
+        if about.threshold is not None:
+            contents.attrs["threshold"] = about.threshold
         if isinstance(trials, TrialList):
             contents.variables["score"] = (("trial",), self.to_numpy())
             return write_store(path, contents, overwrite)

@@ -9,9 +9,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from dskv.data.output import PathLike
-from dskv.engine.launchers import joining
 from dskv.engine.settings import setting
-from dskv.errors import InputError
+from dskv.errors import InputError, require_within
 
 __all__ = ["cluster"]
 LOST_WORKERS_A_TASK = 10
@@ -34,8 +33,8 @@ def cluster(
     To span the cells of a notebook, call `start()` and `close()` in place of `with`.
     """
     for name, count in (("workers", workers), ("threads", threads)):
-        if count is not None and count < 1:
-            raise InputError(f"--{name} must be at least 1, not {count}")
+        if count is not None:
+            require_within(name, count, 1)
     return Cluster(None if where is None else os.fspath(where), workers, threads, work_dir, progress)
 
 
@@ -73,23 +72,23 @@ class Cluster:
         import dask.config
 
         where = self.where
-        if where is not None:
-            # Its defaults must be loaded first, or undoing the setting below would remove them all.
-            importlib.import_module("distributed")
-            # It notes each closed connection with a traceback, which can come after a cluster has stopped.
-            logging.getLogger("distributed.batched").setLevel(logging.WARNING)
-            # Dask gives up on a task after three of its workers die, but pre-emption is no fault of the task.
-            stack.enter_context(
-                dask.config.set({"distributed.scheduler.allowed-failures": LOST_WORKERS_A_TASK})
-            )
-        if where is not None and where.lower().endswith((".yaml", ".yml")):
-            return self._launch(where, stack)
-        if where == "local":
-            return joining.start_local(self.workers, self.threads, stack)
-        if self.workers is not None:
+        is_file = where is not None and where.lower().endswith((".yaml", ".yml"))
+        if self.workers is not None and not (is_file or where == "local"):
             raise InputError("--workers goes with --cluster local; --threads limits the default threads")
         if where is None:
             return None
+        from dskv.engine.launchers import joining
+
+        # Its defaults must be loaded first, or undoing the setting below would remove them all.
+        importlib.import_module("distributed")
+        # It notes each closed connection with a traceback, which can come after a cluster has stopped.
+        logging.getLogger("distributed.batched").setLevel(logging.WARNING)
+        # Dask gives up on a task after three of its workers die, but pre-emption is no fault of the task.
+        stack.enter_context(dask.config.set({"distributed.scheduler.allowed-failures": LOST_WORKERS_A_TASK}))
+        if is_file:
+            return self._launch(where, stack)
+        if where == "local":
+            return joining.start_local(self.workers, self.threads, stack)
         if not where.startswith(("tcp://", "tls://")):
             raise InputError(
                 f"unknown cluster {where!r}: use local, tcp://HOST:PORT, tls://HOST:PORT or FILE.yaml"
@@ -99,7 +98,7 @@ class Cluster:
         return client
 
     def _launch(self, path: str, stack: ExitStack) -> Any:
-        from dskv.engine.launchers import reading, schema
+        from dskv.engine.launchers import joining, reading, schema
 
         spec = reading.read_cluster_file(path, workers=self.workers, threads=self.threads)
         _configure(stack, work_dir=self.work_dir or spec.work_dir)

@@ -114,7 +114,8 @@ class Result:
         """Name, value and remark of each line of the printed table."""
 
         def at(thresholds: Any) -> str:
-            return "threshold " + " and ".join(f"{value:.6g}" for value in np.atleast_1d(thresholds))
+            values = dict.fromkeys(f"{value:.6g}" for value in np.atleast_1d(thresholds))
+            return f"threshold{'s' * (len(values) > 1)} {' and '.join(values)}"
 
         def within(figure: str, style: str) -> str:
             bounds = getattr(self.intervals, figure, None)

@@ -4,7 +4,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import numpy as np
-import polars as pl
 
 from dskv.data.embeddings import Embeddings
 from dskv.data.ids import locate, renumbered
@@ -21,12 +20,16 @@ from dskv.scoring.system import System
 
 @dataclass(frozen=True)
 class About:
-    """`is_llr` is None when nobody knows. `is_symmetric` says that a trial's sides can be swapped."""
+    """`is_llr` is None when nobody knows. `is_symmetric` says that a trial's sides can be swapped.
+
+    `threshold` is the only one at which the scores are calibrated, if they were trained for one.
+    """
 
     origin: str
     is_llr: bool | None = None
     is_symmetric: bool = False
     system: dict[str, Any] = field(default_factory=dict)
+    threshold: float | None = None
 
 
 class Source(Protocol):
@@ -72,7 +75,8 @@ class Comparison:
             model_speakers = models.metadata.get_column("speaker", default=None)
             self.trials = TrialGrid(models.ids, self.tests.ids, tests is None, model_speakers, test_speakers)
         is_symmetric = system.normalisation is None or system.normalisation.is_symmetric
-        self.about = About(self.tests.origin, system.is_llr, is_symmetric, system.describe())
+        threshold = getattr(system.scorer, "threshold", None) if system.is_llr else None
+        self.about = About(self.tests.origin, system.is_llr, is_symmetric, system.describe(), threshold)
         self._prepared: tuple[Any, Matrix] | None = None
 
     def matrix(self) -> Matrix:
@@ -140,32 +144,13 @@ class ListedSource:
 
     def at(self, trials: TrialList) -> np.ndarray:
         own = self.trials
-        if trials.rows is own.rows and trials.columns is own.columns:
+        if own.has_same_trials(trials):
             return self.values
-        places = self._find(trials.models, trials.rows, trials.segments, trials.columns)
+        places = own.places_of(trials)
         if self.about.is_symmetric and len(absent := np.flatnonzero(places < 0)):
-            places[absent] = self._find(
-                trials.segments, trials.columns[absent], trials.models, trials.rows[absent]
-            )
+            places[absent] = own.places_of(trials.take(absent).swapped())
         _require_scored(places >= 0, trials, self.about.origin)
         return self.values[places]
-
-    def _find(
-        self, models: pl.Series, rows: np.ndarray, segments: pl.Series, columns: np.ndarray
-    ) -> np.ndarray:
-        own = self.trials
-        rows, columns = locate(models, own.models)[rows], locate(segments, own.segments)[columns]
-        if np.array_equal(rows, own.rows) and np.array_equal(columns, own.columns):
-            return np.arange(len(own))
-        wanted = np.where((rows < 0) | (columns < 0), -1, rows.astype(np.int64) * len(own.segments) + columns)
-        cells = len(own.models) * len(own.segments)
-        if cells <= 4 * len(own):
-            table = np.full(cells + 1, -1)
-            table[own.pair_codes()] = np.arange(len(own))
-            return table[wanted]
-        known = pl.DataFrame({"pair": own.pair_codes()}).with_row_index("place").unique("pair")
-        found = pl.DataFrame({"pair": wanted}).join(known, on="pair", how="left", maintain_order="left")
-        return found["place"].cast(pl.Int64).fill_null(-1).to_numpy(writable=True)
 
 
 @dataclass(frozen=True)
@@ -226,7 +211,10 @@ class _StoredKernel:
 
 def stored_source(store: Store) -> Source:
     trials = trials_from_store(store)
-    about = About(store.origin, store.attrs["is_llr"], store.attrs["is_symmetric"], store.attrs["system"])
+    attrs = store.attrs
+    about = About(
+        store.origin, attrs["is_llr"], attrs["is_symmetric"], attrs["system"], attrs.get("threshold")
+    )
     if isinstance(trials, TrialGrid):
         return StoredGrid(store.array("score"), trials, about)
     values = store.load("score")
