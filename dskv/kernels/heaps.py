@@ -4,6 +4,8 @@ import numpy as np
 
 from dskv.kernels.compile import kernel
 
+NO_ROW = np.iinfo(np.int32).max
+
 
 @kernel()
 def _is_worse(score: float, row: int, other_score: float, other_row: int) -> bool:

@@ -4,9 +4,10 @@ Float rows give dot products and uint64 rows give popcounts of the intersection.
 pair's terms one by one, first column to last, so a pair has one value whatever tile it is in. BLAS
 does not promise that: its last bits depend on the block's shape, which breaks ties between equal
 vectors and makes a listed trial differ from the same trial in a grid.
+
+A dense tile also takes int32 rows, each entry of which is two 16-bit numbers. See `rounding`.
 """
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,11 +16,9 @@ from llvmlite import binding, ir
 from numba import config
 from numba.core import cgutils, types
 from numba.extending import intrinsic
-from numpy.typing import DTypeLike
 
-from dskv.kernels.compile import kernel, prefetch, uniform
+from dskv.kernels.compile import LINE_BYTES, fetch_row, kernel, prefetch, splat, uniform
 
-LINE_BYTES = 64
 MOST_PANELS = 4
 _FEATURES = binding.get_host_cpu_features().flatten() if config.CPU_FEATURES is None else config.CPU_FEATURES
 # The running sums of ROWS rows against PANELS panels fill the vector registers.
@@ -27,6 +26,8 @@ ROWS, PANELS = 6, MOST_PANELS if "+avx512f" in _FEATURES else 1
 # Rows are swept over all panels in groups that stay in the second-level cache.
 GROUP_BYTES = 384 << 10
 CHAINS = 8
+# So many products of 16-bit numbers are added as integers, and then those sums in float32.
+INTEGER_RUN = 64
 
 
 @dataclass(frozen=True)
@@ -39,26 +40,25 @@ class Panels:
 
 def pack(vectors: np.ndarray) -> Panels:
     """Lay out the column side of `dense_products`."""
-    return pack_strips([vectors], vectors.shape, vectors.dtype)
-
-
-def pack_strips(strips: Iterable[np.ndarray], shape: tuple[int, ...], dtype: DTypeLike) -> Panels:
-    """The same for a matrix that arrives in strips, all but the last of a multiple of 16 rows."""
-    (count, depth), size = shape, np.dtype(dtype).itemsize
+    (count, depth), size = vectors.shape, vectors.itemsize
     lanes = LINE_BYTES // size
     panels = -(-count // (lanes * MOST_PANELS)) * MOST_PANELS
-    memory = np.empty((panels * depth + 1) * lanes, dtype)
+    memory = np.empty((panels * depth + 1) * lanes, vectors.dtype)
     start = -memory.ctypes.data % LINE_BYTES // size
     lines = memory[start : start + len(memory) - lanes].reshape(panels, depth, lanes)
     lines[count // lanes :] = 0
-    first = 0
-    for strip in strips:
-        whole, rest = divmod(len(strip), lanes)
-        lines[first : first + whole] = strip[: whole * lanes].reshape(whole, lanes, depth).transpose(0, 2, 1)
-        first += whole
-        if rest:
-            lines[first, :, :rest] = strip[whole * lanes :].T
+    _transpose(uniform(vectors).view(f"u{size}"), lines.view(f"u{size}"))
     return Panels(lines, count)
+
+
+@kernel()
+def _transpose(vectors: np.ndarray, lines: np.ndarray) -> None:
+    lanes = LINE_BYTES // vectors.itemsize
+    for row in range(len(vectors)):
+        fetch_row(vectors, min(row + 2, len(vectors) - 1))
+        panel, lane = np.uint64(row // lanes), np.uint64(row % lanes)
+        for column in range(vectors.shape[1]):
+            lines[panel, column, lane] = vectors[row, column]
 
 
 def dense_products(
@@ -112,7 +112,7 @@ def _terms(terms: np.ndarray | None, count: int, dtype: np.dtype) -> np.ndarray:
 
 
 def _add_term(builder: Any, left: Any, right: Any, total: Any) -> Any:
-    """`total + left * right` for floats, `total + popcount(left & right)` for words; scalar or vector."""
+    """`total + left * right`, or `total + popcount(left & right)` for words; scalar or vector."""
     element = getattr(total.type, "element", total.type)
     lanes = f"v{total.type.count}" if isinstance(total.type, ir.VectorType) else ""
 
@@ -121,8 +121,16 @@ def _add_term(builder: Any, left: Any, right: Any, total: Any) -> Any:
         full_name = f"llvm.{name}.{lanes}{element.intrinsic_name}"
         return builder.call(cgutils.get_or_insert_function(builder.module, signature, full_name), arguments)
 
-    if isinstance(element, ir.IntType):
+    if element == ir.IntType(64):
         return builder.add(total, call("ctpop", builder.and_(left, right)))
+    if element == ir.IntType(32):  # LLVM makes one instruction of this form, or two without VNNI.
+        count = 2 * total.type.count
+        narrow, wide = ir.VectorType(ir.IntType(16), count), ir.VectorType(element, count)
+        products = builder.mul(*(builder.sext(builder.bitcast(side, narrow), wide) for side in (left, right)))
+        halves = (total.type(list(range(first, count, 2))) for first in (0, 1))
+        return builder.add(
+            total, builder.add(*(builder.shuffle_vector(products, products, h) for h in halves))
+        )
     return call("fmuladd", left, right, total)
 
 
@@ -140,12 +148,13 @@ def _register_block(
             context.make_array(signature.args[place])(context, builder, values[place]) for place in (0, 2, 4)
         )
         count, depth = cgutils.unpack_tuple(builder, left.shape)
-        number, lane = count.type, ir.IntType(32)
+        number = count.type
         line = ir.VectorType(context.get_value_type(rows.dtype), LINE_BYTES * 8 // rows.dtype.bitwidth)
+        result = ir.VectorType(context.get_value_type(block.dtype), line.count)
 
-        def line_at(array: Any, index: Any) -> Any:
+        def line_at(array: Any, index: Any, kind: Any = line) -> Any:
             element = builder.gep(array.data, [builder.mul(index, number(line.count))])
-            return builder.bitcast(element, line.as_pointer())
+            return builder.bitcast(element, kind.as_pointer())
 
         def row_start(offset: int) -> Any:
             row = builder.add(values[1], number(offset))
@@ -154,18 +163,24 @@ def _register_block(
 
         starts = [row_start(offset) for offset in range(ROWS)]
         panels = [builder.mul(builder.add(values[3], number(offset)), depth) for offset in range(PANELS)]
-        sums = [cgutils.alloca_once_value(builder, line(None)) for _ in range(ROWS * PANELS)]
-        with cgutils.for_range(builder, depth) as loop:
-            columns = [builder.load(line_at(right, builder.add(p, loop.index)), align=4) for p in panels]
-            prefetch(builder, line_at(right, builder.add(builder.mul(values[5], depth), loop.index)))
-            for row, start in enumerate(starts):
-                value = builder.load(builder.gep(start, [loop.index]))
-                value = builder.insert_element(line(None), value, lane(0))
-                value = builder.shuffle_vector(value, value, ir.VectorType(lane, line.count)(None))
-                for total, column in zip(sums[row * PANELS :], columns, strict=False):
-                    builder.store(_add_term(builder, value, column, builder.load(total)), total)
-        for place, total in enumerate(sums):
-            builder.store(builder.load(total), line_at(out, number(place)), align=4)
+        run = number(INTEGER_RUN // 2) if rows.dtype == types.int32 else depth
+        results = [cgutils.alloca_once_value(builder, result(None)) for _ in range(ROWS * PANELS)]
+        with cgutils.for_range_slice(builder, number(0), depth, run) as (first, _):
+            sums = [cgutils.alloca_once_value(builder, line(None)) for _ in results]
+            last = builder.add(first, run)
+            last = builder.select(builder.icmp_signed("<", last, depth), last, depth)
+            with cgutils.for_range(builder, last, first) as loop:
+                columns = [builder.load(line_at(right, builder.add(p, loop.index)), align=4) for p in panels]
+                prefetch(builder, line_at(right, builder.add(builder.mul(values[5], depth), loop.index)))
+                for row, start in enumerate(starts):
+                    value = splat(builder, builder.load(builder.gep(start, [loop.index])), line.count)
+                    for total, column in zip(sums[row * PANELS :], columns, strict=False):
+                        builder.store(_add_term(builder, value, column, builder.load(total)), total)
+            for total, kept in zip(sums, results, strict=True):
+                value = builder.load(total) if line == result else builder.sitofp(builder.load(total), result)
+                builder.store(builder.fadd(builder.load(kept), value), kept)
+        for place, kept in enumerate(results):
+            builder.store(builder.load(kept), line_at(out, number(place), result), align=4)
 
     return types.void(rows, types.intp, lines, types.intp, block, types.intp), generate
 
@@ -175,7 +190,7 @@ def _dense(
     rows: np.ndarray, lines: np.ndarray, row_terms: np.ndarray, column_terms: np.ndarray, out: np.ndarray
 ) -> None:
     width = PANELS * (LINE_BYTES // rows.itemsize)
-    block = np.empty((ROWS, width), rows.dtype)
+    block = np.empty((ROWS, width), out.dtype)
     group = ROWS * max(4, GROUP_BYTES // (ROWS * rows.shape[1] * rows.itemsize))
     for group_start in range(0, len(rows), group):
         for first_column in range(0, out.shape[1], width):
@@ -188,13 +203,16 @@ def _dense(
                 for row in range(min(ROWS, len(rows) - first_row)):
                     term = row_terms[first_row + row]
                     for column in range(used):
-                        value = out.dtype.type(block[row, column])
+                        value = block[row, column]
                         out[first_row + row, offset + column] = value + (term + column_terms[offset + column])
 
 
 @intrinsic
 def _chained_sums(typing: Any, rows: Any, columns: Any, places: Any, sums: Any) -> Any:
-    """Fill `sums` for CHAINS pairs at once: one pair alone would wait on each addition."""
+    """Fill `sums` for CHAINS pairs at once: one pair alone would wait on each addition.
+
+    `places` holds the row and the column of each, and then those of the next pairs, to fetch meanwhile.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         left, right, index, out = (
@@ -202,19 +220,25 @@ def _chained_sums(typing: Any, rows: Any, columns: Any, places: Any, sums: Any) 
             for kind, value in zip(signature.args, values, strict=True)
         )
         depth = cgutils.unpack_tuple(builder, left.shape)[1]
+        number = depth.type
 
-        def start(array: Any, place: int) -> Any:
-            row = builder.load(builder.gep(index.data, [depth.type(place)]))
-            return builder.gep(array.data, [builder.mul(row, depth)])
+        def start(place: int) -> Any:
+            row = builder.load(builder.gep(index.data, [number(place)]))
+            return builder.gep((left, right)[place % 2].data, [builder.mul(row, depth)])
 
-        pairs = [(start(left, chain), start(right, CHAINS + chain)) for chain in range(CHAINS)]
+        later = cgutils.alloca_once(builder, left.data.type, 2 * CHAINS)
+        for place in range(2 * CHAINS):
+            builder.store(start(2 * CHAINS + place), builder.gep(later, [number(place)]))
+        pairs = [(start(2 * chain), start(2 * chain + 1)) for chain in range(CHAINS)]
         totals = [cgutils.alloca_once_value(builder, context.get_constant(rows.dtype, 0)) for _ in pairs]
         with cgutils.for_range(builder, depth) as loop:
+            wanted = builder.load(builder.gep(later, [builder.urem(loop.index, number(2 * CHAINS))]))
+            prefetch(builder, builder.gep(wanted, [loop.index]))
             for pair, total in zip(pairs, totals, strict=True):
                 first, second = (builder.load(builder.gep(vector, [loop.index])) for vector in pair)
                 builder.store(_add_term(builder, first, second, builder.load(total)), total)
         for chain, total in enumerate(totals):
-            builder.store(builder.load(total), builder.gep(out.data, [depth.type(chain)]))
+            builder.store(builder.load(total), builder.gep(out.data, [number(chain)]))
 
     return types.void(rows, columns, places, sums), generate
 
@@ -223,11 +247,11 @@ def _chained_sums(typing: Any, rows: Any, columns: Any, places: Any, sums: Any) 
 def _listed(
     rows: np.ndarray, columns: np.ndarray, row_index: np.ndarray, column_index: np.ndarray, out: np.ndarray
 ) -> None:
-    places, sums = np.zeros((2, CHAINS), np.intp), np.empty(CHAINS, rows.dtype)
+    places, sums = np.empty((2 * CHAINS, 2), np.intp), np.empty(CHAINS, rows.dtype)
     for start in range(0, len(out), CHAINS):
-        used = min(CHAINS, len(out) - start)
-        for chain in range(used):
-            places[0, chain], places[1, chain] = row_index[start + chain], column_index[start + chain]
+        for chain in range(2 * CHAINS):
+            pair = min(start + chain, len(out) - 1)
+            places[chain, 0], places[chain, 1] = row_index[pair], column_index[pair]
         _chained_sums(rows, columns, places, sums)
-        for chain in range(used):
+        for chain in range(min(CHAINS, len(out) - start)):
             out[start + chain] = sums[chain]

@@ -1,4 +1,4 @@
-"""The largest entries of each row: their moments, their places, and exact neighbour sets."""
+"""The largest entries of each row: their moments and their places."""
 
 from typing import Any
 
@@ -8,8 +8,7 @@ from numba.core import types
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import intrinsic
 
-from dskv.kernels.compile import kernel
-from dskv.kernels.heaps import offer
+from dskv.kernels.compile import kernel, splat
 
 WORD_BITS = 64
 PROBES = 10
@@ -25,16 +24,10 @@ def _compare_word(typing: Any, values: Any, start: Any, bound: Any) -> Any:
         loaded = builder.load(
             builder.bitcast(builder.gep(data, [arguments[1]]), vector.as_pointer()), align=4
         )
-        bounds = builder.insert_element(vector(None), arguments[2], ir.IntType(32)(0))
-        bounds = builder.shuffle_vector(bounds, bounds, ir.VectorType(ir.IntType(32), WORD_BITS)(None))
+        bounds = splat(builder, arguments[2], WORD_BITS)
         return builder.bitcast(builder.fcmp_ordered(">=", loaded, bounds), ir.IntType(WORD_BITS))
 
     return types.uint64(values, types.intp, values.dtype), generate
-
-
-@intrinsic
-def _popcount(typing: Any, word: Any) -> Any:
-    return types.intp(word), lambda context, builder, signature, arguments: builder.ctpop(arguments[0])
 
 
 @intrinsic
@@ -50,7 +43,7 @@ def _smaller(typing: Any, first: Any, second: Any) -> Any:
 
 
 @kernel()
-def _at_least(values: np.ndarray, word: int, bound: float) -> np.uint64:
+def bits_at_least(values: np.ndarray, word: int, bound: float) -> np.uint64:
     start = word * WORD_BITS
     if start + WORD_BITS <= len(values):
         return _compare_word(values, start, bound)
@@ -61,11 +54,10 @@ def _at_least(values: np.ndarray, word: int, bound: float) -> np.uint64:
 
 
 @kernel()
-def _count_at_least(values: np.ndarray, bound: float) -> int:
-    whole = len(values) // WORD_BITS
-    count = _popcount(_at_least(values, whole, bound))
-    for word in range(whole):
-        count += _popcount(_compare_word(values, word * WORD_BITS, bound))
+def count_at_least(values: np.ndarray, bound: float) -> int:
+    count = np.int32(0)
+    for place in range(len(values)):
+        count = np.int32(count + (values[place] >= bound))
     return count
 
 
@@ -81,23 +73,29 @@ def _range_within(values: np.ndarray, low: float, high: float) -> tuple[float, f
 
 
 @kernel()
+def _log_odds(count: float, size: int) -> float:
+    return np.log(count / (size - count))
+
+
+@kernel()
 def kth_largest(values: np.ndarray, k: int) -> float:
     """By probing with counts. They vectorise, and the row stays in cache, so this beats a partition."""
     limit = np.float32(3e38)
     low, high = _range_within(values, -limit, limit)
-    too_many, too_few = len(values) + 0.5, 0.5
+    size = len(values) + 1
+    wanted, too_many, too_few = _log_odds(k, size), _log_odds(size - 0.5, size), _log_odds(0.5, size)
     while low < high:
         for _ in range(PROBES):
-            # A tail's count falls about exponentially, so this guess needs half the probes of halving.
-            share = min(max(np.log(too_many / k) / np.log(too_many / too_few), 0.1), 0.9)
+            # The log odds of a bell's count are about linear, so this needs half the probes of halving.
+            share = min(max((too_many - wanted) / (too_many - too_few), 0.1), 0.9)
             middle = min(max(np.float32((1 - share) * low + share * high), np.nextafter(low, high)), high)
-            count = _count_at_least(values, middle)
+            count = count_at_least(values, middle)
             if count == k:
                 return _range_within(values, middle, high)[0]
             if count > k:
-                low, too_many = middle, count
+                low, too_many = middle, _log_odds(count, size)
             else:
-                high, too_few = np.nextafter(middle, -limit), count + 0.5
+                high, too_few = np.nextafter(middle, -limit), _log_odds(count + 0.5, size)
             if low >= high:
                 break
         low, high = _range_within(values, low, high)
@@ -130,9 +128,9 @@ def top_places(scores: np.ndarray, k: int) -> np.ndarray:
     for row in range(len(scores)):
         values = scores[row]
         least = kth_largest(values, k)
-        ties, found = k - _count_at_least(values, np.nextafter(least, np.float32(np.inf))), 0
+        ties, found = k - count_at_least(values, np.nextafter(least, np.float32(np.inf))), 0
         for word in range(-(-len(values) // WORD_BITS)):
-            bits = _at_least(values, word, least)
+            bits = bits_at_least(values, word, least)
             while bits:
                 place = word * WORD_BITS + np.intp(trailing_zeros(bits))
                 bits &= bits - np.uint64(1)
@@ -141,89 +139,6 @@ def top_places(scores: np.ndarray, k: int) -> np.ndarray:
                     places[row, found] = place
                     found += 1
     return places
-
-
-@kernel(reorder=True)
-def _exact_nearness(query: np.ndarray, other: np.ndarray, length: float) -> float:
-    """The cosine up to the query's length or, when `length` is 0, minus the squared distance."""
-    total = 0.0
-    if length:
-        for place in range(len(query)):
-            total += query[place] * other[place]
-        return total / length
-    for place in range(len(query)):
-        total -= (query[place] - other[place]) ** 2
-    return total
-
-
-@kernel()
-def mark_neighbours(
-    rough: np.ndarray,
-    errors: np.ndarray,
-    queries: np.ndarray,
-    background: np.ndarray,
-    lengths: np.ndarray,
-    size: int,
-    sets: np.ndarray,
-) -> None:
-    """Write to `sets` each query's `size` nearest background rows, as float64 arithmetic ranks them.
-
-    `rough[i]` is within `errors[i]` of values that rank the background correctly, so its k-th value is
-    too. Entries over twice that above it are in, those as far below are out, and the few between are
-    computed again exactly. Ties go to the lower row.
-    """
-    unsure, nearness = np.empty(rough.shape[1], np.intp), np.empty(rough.shape[1])
-    for row in range(len(rough)):
-        values = rough[row]
-        kth = kth_largest(values, size)
-        low, high = np.float32(kth - 2 * errors[row]), np.float32(kth + 2 * errors[row])
-        wanted, count = size, 0
-        for word in range(sets.shape[1]):
-            sure = _at_least(values, word, high)
-            sets[row, word] = sure
-            wanted -= _popcount(sure)
-            bits = _at_least(values, word, low) & ~sure
-            while bits:
-                unsure[count] = word * WORD_BITS + np.intp(trailing_zeros(bits))
-                bits &= bits - np.uint64(1)
-                count += 1
-        for place in range(count):
-            other = unsure[place]
-            nearness[place] = -_exact_nearness(queries[row], background[other], lengths[other])
-        for place in np.argsort(nearness[:count], kind="mergesort")[:wanted]:
-            sets[row, unsure[place] // WORD_BITS] |= np.uint64(1) << np.uint64(unsure[place] % WORD_BITS)
-
-
-@kernel()
-def push_neighbours(
-    rough: np.ndarray,
-    errors: np.ndarray,
-    lowest: np.ndarray,
-    own: np.ndarray,
-    queries: np.ndarray,
-    background: np.ndarray,
-    lengths: np.ndarray,
-    first_row: int,
-    nearness: np.ndarray,
-    rows: np.ndarray,
-) -> None:
-    """Offer one part of the background to each query's heap, by exact nearness.
-
-    Only entries that could beat the heap's worst, which is `lowest` on the scale of `rough`, are computed.
-    """
-    size = nearness.shape[1]
-    for row in range(len(rough)):
-        values, bound = rough[row], lowest[row]
-        if bound == -np.inf and size < len(values):
-            bound = kth_largest(values, size)
-        for word in range(-(-len(values) // WORD_BITS)):
-            bits = _at_least(values, word, np.float32(bound - 2 * errors[row]))
-            while bits:
-                other = word * WORD_BITS + np.intp(trailing_zeros(bits))
-                bits &= bits - np.uint64(1)
-                if first_row + other != own[row]:
-                    exact = _exact_nearness(queries[row], background[other], lengths[other])
-                    offer(nearness[row], rows[row], exact, first_row + other)
 
 
 @kernel(reorder=True)

@@ -1,120 +1,101 @@
-"""Exact neighbour sets: a float32 product, then float64 for the few entries that rounding could move."""
+"""Exact neighbour sets: a 16-bit product, then float64 for the few entries that rounding could move."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from dskv.data.arrays import Rows, spans
 from dskv.engine.graph import checkpoint
-from dskv.engine.vectors import rows_from
-from dskv.scoring.transforms import lengths, squared_lengths
-
-if TYPE_CHECKING:
-    from dskv.kernels.products import Panels
+from dskv.kernels.compile import uniform
+from dskv.kernels.nearest import Strip, mark_neighbours, push_neighbours
+from dskv.kernels.products import INTEGER_RUN, ROWS, Panels, dense_products, pack
+from dskv.kernels.rounding import Rounding, rounded
+from dskv.kernels.selection import WORD_BITS
+from dskv.scoring.transforms import lengths
 
 STRIP_SIMILARITIES, SMALLEST_STRIP = 1 << 22, 96
 PART_ROWS = 1 << 15
-FLOAT32_ROUNDING = 2.0**-24
-
-
-@dataclass(frozen=True)
-class Strip:
-    """Some queries in float64, and their float32 results against the background, each within its `errors`.
-
-    An exact nearness n is `n * slope + intercept` on the scale of `rough`.
-    """
-
-    rows: slice
-    queries: np.ndarray
-    rough: np.ndarray
-    errors: np.ndarray
-    slopes: np.ndarray
-    intercepts: np.ndarray
+SAMPLE_ROWS = 256
+# These keep the rough values within float32's range, and their unit far above float64's underflow.
+LEAST_STEP, LEAST_STEP_RATIO = 1e-100, 1e-10
 
 
 @dataclass(frozen=True)
 class NeighbourSearch:
     """A background in memory.
 
-    The float32 pass sees `(x - centre) / scale`, where no background vector is longer than 1. For the
-    cosine `scale` is each vector's own length. For the distance, ranks are those of `q . b - |b|^2 / 2`.
+    Cosines rank as the distances between unit vectors do, so both measures rank points b by
+    `q . b - |b|^2 / 2`. Points are taken from a `centre` among the background, where rounding costs least.
     """
 
     background: np.ndarray
+    is_cosine: bool
     lengths: np.ndarray
-    panels: "Panels"
-    terms: np.ndarray | None
-    centre: np.ndarray | None
-    scale: float
+    centre: np.ndarray
+    panels: Panels
+    rounding: Rounding
 
     @classmethod
     def over(cls, vectors: Rows, measure: str) -> "NeighbourSearch":
-        from dskv.kernels.compile import uniform
-        from dskv.kernels.products import pack_strips
-
-        background = uniform(vectors[:])
-        strips, sizes = spans(len(background), 256), np.zeros(len(background))
-        terms, centre, scale = None, None, 1.0
-        if measure == "euclidean":
-            centre = background.mean(axis=0, dtype=np.float64)
-            squares = np.concatenate([squared_lengths(background[strip] - centre) for strip in strips])
-            scale = float(np.sqrt(squares.max())) or 1.0
-            terms = (-0.5 * squares / scale**2).astype(np.float32)
-
-        def rough(strip: slice) -> np.ndarray:
-            if centre is not None:
-                return (background[strip] - centre) / scale
-            sizes[strip] = lengths(background[strip])
-            return background[strip] * (1 / sizes[strip, None]).astype(background.dtype)
-
-        return cls(
-            background,
-            sizes,
-            pack_strips(map(rough, strips), background.shape, np.float32),
-            terms,
-            centre,
-            scale,
-        )
+        background, is_cosine = uniform(vectors[:]), measure == "cosine"
+        count = len(background)
+        sizes, scales = np.zeros(count), np.ones(count)
+        if is_cosine:
+            sizes = np.concatenate([lengths(background[run]) for run in spans(count, SAMPLE_ROWS)])
+            scales = 1 / sizes
+        sample = np.s_[:: -(-count // SAMPLE_ROWS)]
+        centre = (background[sample] * scales[sample, None]).mean(axis=0)
+        integers, rounding = rounded(background, scales, centre, LEAST_STEP)
+        return cls(background, is_cosine, sizes, centre, pack(integers), rounding)
 
     def sets(self, queries: np.ndarray, own: np.ndarray, sizes: Sequence[int]) -> list[np.ndarray]:
         """Bits by query and word, for each size. Background row `own[i]` is never a neighbour of query i."""
-        from dskv.kernels.compile import uniform
-        from dskv.kernels.selection import WORD_BITS, mark_neighbours
-
         sets = [np.empty((len(queries), -(-len(self.background) // WORD_BITS)), np.uint64) for _ in sizes]
-        references = uniform(self.background), uniform(self.lengths)
-        for strip in self.strips(queries, own):
+        for rows, strip in self.strips(queries, own):
             for size, bits in zip(sizes, sets, strict=True):
-                mark_neighbours(strip.rough, strip.errors, strip.queries, *references, size, bits[strip.rows])
+                mark_neighbours(strip, size, bits[rows])
         return sets
 
-    def strips(self, queries: np.ndarray, own: np.ndarray) -> Iterator[Strip]:
-        from dskv.kernels.compile import uniform
-        from dskv.kernels.products import dense_products
+    def strips(self, queries: np.ndarray, own: np.ndarray) -> Iterator[tuple[slice, Strip]]:
+        """Each strip takes the place of the one before."""
+        queries, count = uniform(queries, np.float64), len(self.background)
+        scales = 1 / lengths(queries) if self.is_cosine else np.ones(len(queries))
+        least_step = max(LEAST_STEP, LEAST_STEP_RATIO * self.rounding.step)
+        integers, rounding = rounded(queries, scales, self.centre, least_step)
+        unit = rounding.step * self.rounding.step
+        terms = (self.rounding.lengths**2 / (-2 * unit)).astype(np.float32)
+        largest, errors = self._bounds(rounding)
+        # The ranked value is (|q|^2 - |q - b|^2) / 2, and between unit vectors |q - b|^2 is 2 - 2 cos.
+        slopes = scales if self.is_cosine else scales / 2
+        intercepts = rounding.lengths**2 / 2 - self.is_cosine
+        by_query = errors / unit + 1, slopes / unit, intercepts / unit, own, queries
 
-        count, dim = self.background.shape
-        height = -(-len(queries) // -(-len(queries) // max(SMALLEST_STRIP, STRIP_SIMILARITIES // count)))
+        strips = -(-len(queries) // max(SMALLEST_STRIP, STRIP_SIMILARITIES // count))
+        height = -(-len(queries) // (strips * ROWS)) * ROWS
         buffer = np.empty((height, count), np.float32)
         for rows in spans(len(queries), height):
             checkpoint()
-            exact = uniform(queries[rows], np.float64)
-            if self.centre is None:
-                with rows_from(rows.start):
-                    slopes, intercepts = 1 / lengths(exact), np.zeros(len(exact))
-                scaled, magnitudes = exact * slopes[:, None], np.ones(len(exact))
-            else:
-                scaled = (exact - self.centre) / self.scale
-                slopes, intercepts = np.full(len(exact), 0.5 / self.scale**2), 0.5 * squared_lengths(scaled)
-                magnitudes = np.sqrt(2 * intercepts) + 0.5
-            rough = dense_products(scaled.astype(np.float32), self.panels, None, self.terms, buffer)
+            rough = dense_products(integers[rows], self.panels, None, terms, buffer)
             themselves = np.flatnonzero((own[rows] >= 0) & (own[rows] < count))
-            rough[themselves, own[rows][themselves]] = -2 * magnitudes[themselves]
-            # One rounding for each term of the sum; the rest covers the inputs, the terms and the bounds.
-            yield Strip(
-                rows, exact, rough, 1.01 * (dim + 8) * FLOAT32_ROUNDING * magnitudes, slopes, intercepts
-            )
+            rough[themselves, own[rows][themselves]] = -2 * largest[rows][themselves] / unit
+            yield rows, Strip(rough, *(values[rows] for values in by_query), self.background, self.lengths)
+
+    def _bounds(self, queries: Rounding) -> tuple[np.ndarray, np.ndarray]:
+        """For each query, how large a rough value can be, and how far from the exact one.
+
+        With residuals r and u, `q . b - (q - r) . (b - u) = q . u + r . (b - u)`, which Cauchy-Schwarz
+        bounds by `|q| |u| + |r| (|b| + |u|)`. The integer sums are exact. Float32 then rounds once for each
+        run, and a few times for the term and the band. Float64, both in the points and in the exact
+        nearness, rounds a few times for each dimension, at the size of the squared distances or of 1.
+        """
+        dim, radius = len(self.centre), self.rounding.lengths.max()
+        residual = self.rounding.residuals.max()
+        integer = queries.lengths * residual + queries.residuals * (radius + residual)
+        largest = queries.lengths * radius + integer + radius**2 / 2
+        single = (dim // INTEGER_RUN + 8) * 2.0**-24 * largest
+        double = (dim + 8) * 2.0**-52 * (queries.lengths + radius + 2 * self.is_cosine) ** 2
+        return largest, 1.001 * (integer + single + double)
 
 
 @dataclass(frozen=True)
@@ -132,19 +113,13 @@ class SplitSearch:
 
     def sets(self, queries: np.ndarray, own: np.ndarray, sizes: Sequence[int]) -> list[np.ndarray]:
         """Ascending background rows by query, for each size."""
-        from dskv.kernels.compile import uniform
-        from dskv.kernels.selection import push_neighbours
-
         nearness = np.full((len(queries), max(sizes)), -np.inf)
-        rows = np.zeros(nearness.shape, np.int32)
+        found = np.zeros(nearness.shape, np.int32)
         for place, part in enumerate(self.parts or self._parts()):
-            first, references = place * PART_ROWS, (uniform(part.background), uniform(part.lengths))
-            for strip in part.strips(queries, own - first):
-                heaps = nearness[strip.rows], rows[strip.rows]
-                lowest = heaps[0][:, 0] * strip.slopes + strip.intercepts
-                bounds = strip.errors, lowest, own[strip.rows]
-                push_neighbours(strip.rough, *bounds, strip.queries, *references, first, *heaps)
-        ranked = np.take_along_axis(rows, np.lexsort((rows, -nearness)), 1)
+            first = place * PART_ROWS
+            for rows, strip in part.strips(queries, own - first):
+                push_neighbours(strip, first, nearness[rows], found[rows])
+        ranked = np.take_along_axis(found, np.lexsort((found, -nearness)), 1)
         return [np.sort(ranked[:, :size]) for size in sizes]
 
     def _parts(self) -> Iterator[NeighbourSearch]:

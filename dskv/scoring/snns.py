@@ -6,15 +6,17 @@ sets are lists of rows instead, found a part of the background at a time.
 """
 
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from dskv.data.arrays import content_hash
 from dskv.errors import InputError, VectorFault, require_choice
-from dskv.scoring.neighbours import NeighbourSearch, SplitSearch
 from dskv.scoring.prepared import PairKernel, Prepared
 from dskv.scoring.scorers import Batch, ReferenceSet, Scorer
+
+if TYPE_CHECKING:
+    from dskv.scoring.neighbours import NeighbourSearch, SplitSearch
 
 MEASURES = ("cosine", "euclidean")
 # From this many background vectors, a set of under this share of them is quicker as a list.
@@ -30,7 +32,7 @@ class Snns(Scorer):
     neighbors: int
     measure: str = "cosine"
     sweep: tuple[int, ...] = field(default=(), metadata={"stored": False})
-    search: NeighbourSearch | SplitSearch | None = field(default=None, metadata={"stored": False})
+    search: "NeighbourSearch | SplitSearch | None" = field(default=None, metadata={"stored": False})
     cache: tuple[Any, str] | None = field(default=None, metadata={"stored": False})
 
     def __post_init__(self) -> None:
@@ -57,6 +59,8 @@ class Snns(Scorer):
         return (_ListKernel if self.uses_lists else _ShareKernel)(self.neighbors)
 
     def ready(self, cache: Any) -> "Snns":
+        from dskv.scoring.neighbours import NeighbourSearch, SplitSearch
+
         vectors = self.background.vectors
         search = (SplitSearch if self.uses_lists else NeighbourSearch).over(vectors, self.measure)
         if cache is None:

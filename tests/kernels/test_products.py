@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dskv.kernels.products import dense_products, listed_products, pack
+from dskv.kernels.rounding import rounded
 from dskv.kernels.selection import top_moments, top_places
 
 sizes = st.integers(1, 150)
@@ -30,6 +31,19 @@ def test_a_pair_has_one_value_in_any_tile_or_list(dtype, rows, columns, depth, s
     places = random.integers(0, rows, 50), random.integers(0, columns, 50)
     assert np.array_equal(listed_products(left, right, *places, *terms), tile[places])
     assert np.array_equal(dense_products(right, pack(left), *terms[::-1]).T, tile)
+
+
+@given(sizes, sizes, st.integers(1, 200), st.booleans())
+def test_rounded_products_are_those_of_the_integers(rows, columns, depth, at_the_limit):
+    random = np.random.default_rng(depth)
+    values = (
+        np.ones((rows + columns, depth)) if at_the_limit else matrix(random, rows + columns, depth, float)
+    )
+    integers, rounding = rounded(values, np.ones(len(values)), np.zeros(depth), 0.0)
+    whole = integers.view(np.int16)[:, :depth].astype(np.int64)
+    assert np.allclose(np.linalg.norm(values - whole * rounding.step, axis=1), rounding.residuals, atol=1e-13)
+    tile = dense_products(integers[:rows], pack(integers[rows:]))
+    assert np.allclose(tile, whole[:rows] @ whole[rows:].T, rtol=0, atol=2**11)
 
 
 def test_rows_beyond_one_cache_group():
