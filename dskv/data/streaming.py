@@ -26,14 +26,14 @@ def map_ahead(function: Callable[[Item], Result], items: Iterable[Item]) -> Iter
 class Growing:
     """A flat array made of batches. Keeping them to join at the end would take twice the memory."""
 
-    def __init__(self) -> None:
-        self._room, self._length = np.empty(0), 0
+    def __init__(self, expected: int = 0) -> None:
+        self._room, self._length, self._expected = np.empty(0), 0, expected
 
     def append(self, batch: np.ndarray) -> None:
         end = self._length + len(batch)
         if end > len(self._room):
             # Room that is never written takes no memory.
-            held, self._room = self.values, np.empty(2 * end, batch.dtype)
+            held, self._room = self.values, np.empty(max(2 * end, self._expected), batch.dtype)
             self._room[: len(held)] = held
         self._room[self._length : end] = batch
         self._length = end

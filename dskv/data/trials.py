@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
+from dskv.data.arrays import spans
 from dskv.data.ids import factorize, locate, positions, renumbered, resolve, row_numbers
 from dskv.data.store import Contents, Store, column_values
 from dskv.errors import InputError
@@ -13,6 +14,7 @@ from dskv.errors import InputError
 CONDITION_PREFIX = "condition_"
 # A list that fills this much of its grid is searched through a table of every cell.
 TABLE_FROM_SHARE = 1 / 8
+RUN_TRIALS = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -137,19 +139,24 @@ class TrialList:
 
     def places_of(self, wanted: "TrialList") -> np.ndarray:
         """Where each wanted trial is in this list, by id, or -1."""
-        rows = locate(wanted.models, self.models)[wanted.rows]
-        columns = locate(wanted.segments, self.segments)[wanted.columns]
-        codes = self._codes(rows, columns)
-        codes[(rows < 0) | (columns < 0)] = -1
-        del rows, columns
+        rows, columns = locate(wanted.models, self.models), locate(wanted.segments, self.segments)
+
+        def codes(run: slice) -> np.ndarray:
+            own_rows, own_columns = rows.take(wanted.rows[run]), columns.take(wanted.columns[run])
+            return np.where((own_rows < 0) | (own_columns < 0), -1, self._codes(own_rows, own_columns))
+
         cells = len(self.models) * len(self.segments)
         if len(self) < cells * TABLE_FROM_SHARE:
             own = self.pair_codes()
             own[self._repeats[1]] = -2
-            return positions(pl.Series(codes), pl.Series(own))
-        table = np.full(cells + 1, -1, np.int32)
-        table[self.pair_codes()] = np.arange(len(self), dtype=np.int32)
-        return table[codes]
+            return positions(pl.Series(codes(slice(None))), pl.Series(own))
+        # In runs, so that nothing but the table and the result is as long as a list.
+        table, places = np.full(cells + 1, -1, np.int32), np.empty(len(wanted), np.int32)
+        for run in spans(len(self), RUN_TRIALS):
+            table[self._codes(self.rows[run], self.columns[run])] = np.arange(run.start, run.stop)
+        for run in spans(len(wanted), RUN_TRIALS):
+            places[run] = table.take(codes(run))
+        return places
 
     def indices_in(
         self, models: pl.Series, segments: pl.Series, model_source: str, segment_source: str
@@ -174,12 +181,14 @@ class TrialList:
     @cached_property
     def _repeats(self) -> tuple[np.ndarray, np.ndarray]:
         """For each trial that repeats an earlier one, the earlier one's place and its own."""
+        none = np.empty(0, np.intp)
+        runs = (slice(run.start, run.stop + 1) for run in spans(len(self), RUN_TRIALS))
+        if all((np.diff(self._codes(self.rows[run], self.columns[run])) > 0).all() for run in runs):
+            return none, none
         ascending = self.pair_codes()
-        if not (ascending[1:] > ascending[:-1]).all():
-            ascending.sort()
-        repeated = ascending[1:][ascending[1:] == ascending[:-1]]
-        if not len(repeated):
-            return np.empty(0, np.intp), np.empty(0, np.intp)
+        ascending.sort()
+        if not len(repeated := ascending[1:][ascending[1:] == ascending[:-1]]):
+            return none, none
         codes = self.pair_codes()
         places = np.flatnonzero(pl.Series(codes).is_in(pl.Series(repeated).implode()))
         places = places[np.argsort(codes[places], kind="stable")]

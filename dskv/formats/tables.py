@@ -52,6 +52,12 @@ class Table:
                 raise InputError(f"{self.path}: {count} columns are named {shown(name)}; rename them")
         return names
 
+    def expected_rows(self) -> int:
+        """A generous guess from the size of a text file, or 0."""
+        letters = sum(len(cell) + 1 for _, cells in self.sample for cell in cells)
+        size = local_copy(self.path).stat().st_size
+        return min(3 * size * len(self.sample) // (2 * letters), 1 << 28) if letters else 0
+
     def find(self, spellings: Iterable[str]) -> list[str]:
         """The columns that go by any of these plain names, in the names' order."""
         return [name for spelling in spellings for name in self.names if plain(name) == spelling]

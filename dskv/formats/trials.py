@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -96,7 +97,7 @@ def _read_table(reading: Reading, scored: bool) -> ScoreList:
         kept = (frame[name] for name in reading.conditions if has_ids and not frame[name].dtype.is_nested())
         return batch, pl.DataFrame([condition_coder.coded(c) if c.dtype == pl.String else c for c in kept])
 
-    gathered: dict[str, Growing] = defaultdict(Growing)
+    gathered: dict[str, Growing] = defaultdict(partial(Growing, table.expected_rows()))
     condition_parts = []
     for batch, conditions in table.batches(converted, [roles["score"]] if scored else []):
         for role, column in batch.items():

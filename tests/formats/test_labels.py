@@ -66,6 +66,12 @@ def test_a_file_without_a_header_names_its_column(file, name, content, column, v
     assert read_metadata(file(content, name)).to_dict(as_series=False) == {"id": ["a", "b"], column: values}
 
 
+def test_a_row_of_totals_describes_no_segment(file):
+    table = read_metadata(file("id,speaker,age\na,s,30\nb,t,40\nTotal,,70\n", "table.csv"))
+    labelled = Embeddings(pl.Series(["a", "b"]), np.eye(2)).with_metadata(table)
+    assert labelled.metadata.rows() == [("s", 30), ("t", 40)]
+
+
 def test_parquet_metadata_becomes_numbers_and_text(tmp_path):
     columns = {"Utt": [7], "speaker": [1], "day": [date(2020, 1, 2)], "length": [timedelta(seconds=1.5)]}
     pl.DataFrame(columns).write_parquet(tmp_path / "table.parquet")

@@ -72,7 +72,9 @@ def test_binary_arks(tmp_path, kinds):
     assert_is_the_set(read_embeddings(tmp_path / "a.ark"))
 
 
-def test_an_scp_over_many_arks_in_any_order_from_many_threads(tmp_path, monkeypatch):
+@pytest.mark.parametrize("scattered", [0, 1000])
+def test_an_scp_over_many_arks_in_any_order_from_many_threads(tmp_path, monkeypatch, scattered):
+    monkeypatch.setattr(mapped, "SCATTERED_BYTES", scattered)
     monkeypatch.setattr(mapped, "WINDOW_BYTES", 256)
     random = np.random.default_rng(0)
     values, entries = random.standard_normal((600, 7), np.float32), []
@@ -97,6 +99,21 @@ def test_an_ark_longer_than_the_index_buffer(tmp_path):
     np.testing.assert_array_equal(vectors[:], values)
 
 
+@pytest.mark.parametrize("name", ["a.ark", "a.scp"])
+def test_plain_text_is_not_decoded_a_record_at_a_time(tmp_path, monkeypatch, name):
+    write_embeddings(SET, tmp_path / "a.scp", text=True)
+    monkeypatch.setattr(f"dskv.formats.{name[2:]}.decoded", None)
+    assert_is_the_set(read_embeddings(tmp_path / name))
+
+
+@pytest.mark.parametrize("layout", [np.asfortranarray, lambda x: x[:, None], lambda x: x.astype(">f8")])
+def test_a_large_npy_in_any_layout(tmp_path, monkeypatch, layout):
+    monkeypatch.setattr(numpy_files, "KEPT_MAPPED_BYTES", 0)
+    np.save(tmp_path / "a.npy", layout(VALUES))
+    (tmp_path / "a.ids").write_text('007 one\n"a/b.wav"\ttwo\n\né')
+    assert_is_the_set(read_embeddings(tmp_path / "a.npy"))
+
+
 def test_an_scp_of_bare_objects(tmp_path):
     for place, vector in enumerate(VALUES):
         (tmp_path / f"v{place}").write_bytes(record("", vector)[1:])
@@ -117,6 +134,7 @@ def test_spooling_widens_to_a_later_type(monkeypatch):
         'id,vector\n007,"[ 0.5\n -1.25]"\na/b.wav,"[3.\n 4.]"\né,"[1.5\n 0. ]"\n',
         ",0,1\n007,0.5,-1.25\na/b.wav,3,4\né,1.5,0\n",
         "Dim 2;Dim 1;Utt;Value\n-1,25;0,5;007;9\n4;3;a/b.wav;9\n0;1,5;é;9\n",
+        "id,x0,x1\n007\xa0,0.5,\N{MINUS SIGN}1.25\na/b.wav,\xa03,4\né,1.5,0\n",
         "007,0.5,-1.25\na/b.wav,3,4\né,1.5,0\n",
     ],
 )
@@ -155,6 +173,12 @@ TWO = record("a", [1, 2]) + record("b", [3, 4])
         ("a.csv", b"id,x0,x1\na,1,2\nb,3\n", "line 3: a value is missing"),
         ("a.csv", b"id,x0,x2\na,1,2\n", "dimension 1 is missing"),
         ("a.csv", b"id,values[3]\na,1 2\n", "line 2: the vector has 2 dimensions"),
+        ("a.csv", b"id,x0,x1\na,1,2\nTotal,1,2\n", "line 3: 'Total' looks like a row of totals"),
+        ("a.csv", b"a;0,5;1.280,5\nb;1,5;2.100,5\n", "line 1: .* write numbers as 1234.5"),
+        ("a.csv", b'id,x0,x1\na,"1,280.5",2\n', "line 2: .* thousands separator"),
+        ("a.csv", b'id,x0,x1\na,"', "quote"),
+        ("a.ark", b"a  [ 1 2 ]\nb  [ 3 x ]\n", "entry 'b': a value is not a number"),
+        ("a.txt", b"1 a.wav b.wav\n", "goes after --trials"),
         ("a.csv", b"id,age\na,1\n", "no vectors"),
         ("a.csv", b"5,6,7\n8,9,9\n", "cannot tell ids from values"),
         ("a.npy", b"not numpy", "not a plain .npy"),
