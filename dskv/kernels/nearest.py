@@ -11,7 +11,6 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import intrinsic
 
 from dskv.kernels.compile import fetch_row, kernel
-from dskv.kernels.heaps import NO_ROW, offer
 from dskv.kernels.selection import WORD_BITS, bits_at_least, count_at_least, kth_largest
 
 # Rows are fetched from memory so many entries before they are needed.
@@ -56,6 +55,30 @@ def _exact_nearness(query: np.ndarray, other: np.ndarray, length: float) -> floa
 
 
 @kernel()
+def _is_worse(score: float, row: int, other_score: float, other_row: int) -> bool:
+    return score < other_score or (score == other_score and row > other_row)
+
+
+@kernel()
+def _offer(scores: np.ndarray, rows: np.ndarray, score: float, row: int) -> None:
+    """Put an entry in place of a heap's root, which is its worst, unless it is worse still."""
+    if _is_worse(score, row, scores[0], rows[0]):
+        return
+    place = 0
+    while 2 * place + 1 < len(scores):
+        child = 2 * place + 1
+        if child + 1 < len(scores) and _is_worse(
+            scores[child + 1], rows[child + 1], scores[child], rows[child]
+        ):
+            child += 1
+        if _is_worse(score, row, scores[child], rows[child]):
+            break
+        scores[place], rows[place] = scores[child], rows[child]
+        place = child
+    scores[place], rows[place] = score, row
+
+
+@kernel()
 def _settle(
     strip: Strip, row: int, low: float, high: float, first_row: int, heap: tuple, unsure: np.ndarray
 ) -> None:
@@ -73,7 +96,7 @@ def _settle(
         if place >= 0:
             other = unsure[place]
             exact = _exact_nearness(query, strip.background[other], strip.lengths[other])
-            offer(heap[0], heap[1], exact, first_row + other)
+            _offer(heap[0], heap[1], exact, first_row + other)
 
 
 @kernel()
@@ -94,7 +117,7 @@ def mark_neighbours(strip: Strip, size: int, sets: np.ndarray) -> None:
                 sets[row, word] = bits_at_least(values, word, high)
                 wanted -= _popcount(sets[row, word])
             for place in range(wanted):
-                nearness[place], rows[place] = -np.inf, NO_ROW
+                nearness[place] = -np.inf
             _settle(strip, row, low, high, np.intp(0), (nearness[:wanted], rows), unsure)
             if low + error <= nearness[0] * strip.slopes[row] + strip.intercepts[row] <= high - error:
                 break

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba.core import types
+from numba.core import cgutils, types
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import intrinsic
 
@@ -15,19 +15,40 @@ PROBES = 10
 
 
 @intrinsic
-def _compare_word(typing: Any, values: Any, start: Any, bound: Any) -> Any:
-    """One bit for each of 64 values from `start`: is it at least `bound`?"""
+def bits_at_least(typing: Any, values: Any, word: Any, bound: Any) -> Any:
+    """A bit for each of a word's 64 values: is it at least `bound`, or its own entry of an array of bounds?"""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        data = context.make_array(values)(context, builder, arguments[0]).data
-        vector = ir.VectorType(arguments[2].type, WORD_BITS)
-        loaded = builder.load(
-            builder.bitcast(builder.gep(data, [arguments[1]]), vector.as_pointer()), align=4
+        array, number = context.make_array(values)(context, builder, arguments[0]), arguments[1].type
+        start, bits = (
+            builder.mul(arguments[1], number(WORD_BITS)),
+            cgutils.alloca_once_value(builder, number(0)),
         )
-        bounds = splat(builder, arguments[2], WORD_BITS)
-        return builder.bitcast(builder.fcmp_ordered(">=", loaded, bounds), ir.IntType(WORD_BITS))
 
-    return types.uint64(values, types.intp, values.dtype), generate
+        def compare(place: Any, lanes: int) -> Any:
+            def load(data: Any) -> Any:
+                kind = ir.VectorType(context.get_value_type(values.dtype), lanes)
+                return builder.load(builder.bitcast(builder.gep(data, [place]), kind.as_pointer()), align=4)
+
+            if isinstance(bound, types.Array):
+                bounds = load(context.make_array(bound)(context, builder, arguments[2]).data)
+            else:
+                bounds = splat(builder, context.cast(builder, arguments[2], bound, values.dtype), lanes)
+            return builder.bitcast(builder.fcmp_ordered(">=", load(array.data), bounds), ir.IntType(lanes))
+
+        left = builder.sub(array.nitems, start)
+        with builder.if_else(builder.icmp_signed(">=", left, number(WORD_BITS)), likely=True) as (
+            whole,
+            part,
+        ):
+            with whole:
+                builder.store(compare(start, WORD_BITS), bits)
+            with part, cgutils.for_range(builder, left) as loop:
+                bit = builder.zext(compare(builder.add(start, loop.index), 1), number)
+                builder.store(builder.or_(builder.load(bits), builder.shl(bit, loop.index)), bits)
+        return builder.load(bits)
+
+    return types.uint64(values, types.intp, bound), generate
 
 
 @intrinsic
@@ -43,22 +64,11 @@ def _smaller(typing: Any, first: Any, second: Any) -> Any:
 
 
 @kernel()
-def bits_at_least(values: np.ndarray, word: int, bound: float) -> np.uint64:
-    start = word * WORD_BITS
-    if start + WORD_BITS <= len(values):
-        return _compare_word(values, start, bound)
-    bits = np.uint64(0)
-    for place in range(start, len(values)):
-        bits |= np.uint64(values[place] >= bound) << np.uint64(place - start)
-    return bits
-
-
-@kernel()
 def count_at_least(values: np.ndarray, bound: float) -> int:
     count = np.int32(0)
     for place in range(len(values)):
         count = np.int32(count + (values[place] >= bound))
-    return count
+    return int(count)
 
 
 @kernel(reorder=True)

@@ -79,7 +79,10 @@ class NeighbourSearch:
             rough = dense_products(integers[rows], self.panels, None, terms, buffer)
             themselves = np.flatnonzero((own[rows] >= 0) & (own[rows] < count))
             rough[themselves, own[rows][themselves]] = -2 * largest[rows][themselves] / unit
-            yield rows, Strip(rough, *(values[rows] for values in by_query), self.background, self.lengths)
+            yield (
+                rows,
+                Strip._make([rough, *(part[rows] for part in by_query), self.background, self.lengths]),
+            )
 
     def _bounds(self, queries: Rounding) -> tuple[np.ndarray, np.ndarray]:
         """For each query, how large a rough value can be, and how far from the exact one.

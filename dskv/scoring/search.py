@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from dskv.engine.tiles import Matrix, Tile, run_pass
 
-NO_ROW = np.iinfo(np.int32).max
+# For each run of tests, the keys of each test's best entries, in no order.
+Found = dict[tuple[int, int], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -21,12 +21,15 @@ class Best:
 
 def best_in_matrix(matrix: Matrix, k: int, triangle: bool) -> Best:
     """In a triangle every pair serves both of its vectors."""
+    from dskv.kernels.best import NO_ENTRY, scores_and_rows
+
     found = run_pass(matrix, _TopK(k, triangle), "search", triangle)
-    scores, rows = _empty(matrix.shape[1], k)
-    for (start, stop), heaps in found.items():
-        part = slice(start, stop)
-        scores[part], rows[part] = _best_of([(scores[part], rows[part]), heaps])
-    return _finished(scores, rows)
+    keys = np.full((matrix.shape[1], k), NO_ENTRY)
+    while found:
+        (start, stop), part = found.popitem()
+        keys[start:stop] = _best_of([keys[start:stop], part], k) if triangle else part
+    keys.sort()
+    return Best(*scores_and_rows(keys[:, ::-1]))
 
 
 def best_in_list(values: np.ndarray, rows: np.ndarray, columns: np.ndarray, tests: int, k: int) -> Best:
@@ -35,10 +38,10 @@ def best_in_list(values: np.ndarray, rows: np.ndarray, columns: np.ndarray, test
     order = order[~repeat]
     rank = np.arange(len(order)) - np.searchsorted(columns[order], np.arange(tests))[columns[order]]
     kept = order[rank < k]
-    best_scores, best_rows = _empty(tests, k, values.dtype)
+    best = Best(np.full((tests, k), np.nan, values.dtype), np.full((tests, k), -1, np.int32))
     places = columns[kept], rank[rank < k]
-    best_scores[places], best_rows[places] = values[kept], rows[kept]
-    return _finished(best_scores, best_rows)
+    best.scores[places], best.rows[places] = values[kept], rows[kept]
+    return best
 
 
 @dataclass(frozen=True)
@@ -46,41 +49,34 @@ class _TopK:
     k: int
     both_ways: bool
 
-    def map(self, tiles: Iterator[Tile]) -> dict:
-        from dskv.kernels.heaps import push_tile
+    def map(self, tiles: Iterator[Tile]) -> Found:
+        from dskv.kernels.best import Pools, push_tile
+        from dskv.kernels.compile import uniform
 
-        heaps: dict = {}
+        pools: dict[tuple[int, int], Pools] = {}
 
-        def push(scores: np.ndarray, rows: slice, columns: slice) -> None:
-            key = columns.start, columns.stop
-            if key not in heaps:
-                heaps[key] = _empty(scores.shape[1], self.k)
-            push_tile(scores, rows.start, *heaps[key])
+        def pools_of(tests: slice) -> Pools:
+            if (run := (tests.start, tests.stop)) not in pools:
+                pools[run] = Pools.empty(tests.stop - tests.start, self.k)
+            return pools[run]
 
         for tile in tiles:
-            scores = tile.dense()
-            push(scores, tile.rows, tile.columns)
+            scores = uniform(tile.dense(), np.float32)
+            push_tile(scores, tile.rows.start, pools_of(tile.columns), False)
             if self.both_ways:
-                push(scores.T, tile.columns, tile.rows)
-        return heaps
+                push_tile(scores, tile.columns.start, pools_of(tile.rows), True)
+        return {run: _best_of([pool.keys], self.k) for run, pool in pools.items()}
 
     @staticmethod
-    def merge(results: list[dict]) -> dict:
-        keys = dict.fromkeys(key for result in results for key in result)
-        return {key: _best_of([result[key] for result in results if key in result]) for key in keys}
+    def merge(results: list[Found]) -> Found:
+        runs = {run: keys.shape[1] for result in results for run, keys in result.items()}
+        return {
+            run: _best_of([found[run] for found in results if run in found], k) for run, k in runs.items()
+        }
 
 
-def _empty(tests: int, k: int, dtype: DTypeLike = np.float32) -> tuple[np.ndarray, np.ndarray]:
-    return np.full((tests, k), -np.inf, dtype), np.full((tests, k), NO_ROW, np.int32)
-
-
-def _best_of(candidates: list[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
-    if len(candidates) == 1:
-        return candidates[0]
-    scores, rows = (np.hstack(parts) for parts in zip(*candidates, strict=True))
-    order = np.lexsort((rows, -scores))[:, : candidates[0][0].shape[1]]
-    return np.take_along_axis(scores, order, 1), np.take_along_axis(rows, order, 1)
-
-
-def _finished(scores: np.ndarray, rows: np.ndarray) -> Best:
-    return Best(np.where(rows == NO_ROW, np.nan, scores), np.where(rows == NO_ROW, -1, rows))
+def _best_of(candidates: list[np.ndarray], k: int) -> np.ndarray:
+    keys = candidates[0] if len(candidates) == 1 else np.hstack(candidates)
+    if keys.shape[1] > k:
+        keys.partition(-k)
+    return np.ascontiguousarray(keys[:, -k:])

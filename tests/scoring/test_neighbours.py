@@ -7,7 +7,6 @@ from dskv.kernels.compile import uniform
 from dskv.kernels.nearest import Strip, mark_neighbours
 from dskv.scoring.neighbours import NeighbourSearch, SplitSearch
 
-
 AWKWARD = {
     "normal": lambda random, values: values,
     "off centre": lambda random, values: values + 1e4,
