@@ -16,6 +16,7 @@ from dskv.errors import InputError
 from dskv.metrics.streams import SpeakerKey
 from dskv.scoring.enrolling import Groups
 from dskv.scoring.sources import Comparison
+from dskv.scoring.thin import held_bytes
 
 if TYPE_CHECKING:
     from dskv.api.scores import Scores
@@ -76,7 +77,7 @@ def sized(scores: "Scores", output: PathLike | None) -> Plan:
     if isinstance(source, Comparison):
         system, dim = source.system, source.tests.dim
         width = system.scorer.prepared_bytes(dim)
-        sides = [width * size for size in shape[source.models is source.tests :]]
+        sides = [held_bytes(*each, width) for each in (shape, shape[::-1])[source.models is source.tests :]]
         spilled = sum(
             size
             for size, other in zip(sides, shape[::-1], strict=False)

@@ -30,6 +30,7 @@ from dskv.scoring.normalisation import CrossNormalisedKernel, Normalisation, Nor
 from dskv.scoring.prepared import Prepared
 from dskv.scoring.scorers import Batch, ReferenceSet, Scorer
 from dskv.scoring.system import System
+from dskv.scoring.thin import LookUpKernel, ScoreAtOnce, held_bytes, is_thin
 from dskv.scoring.transforms import Chain, apply_chain
 
 STRIP_ROWS = 1024
@@ -112,13 +113,33 @@ def build_matrix(
     With `may_spill`, a large side waits in the work folder. That suits a grid, which uses a block many times.
     """
     job = _Job(system, distinct_counts, may_spill)
-    columns = job.side(Entries.of(system, tests), False, len(models.ids))
-    kernel = job.kernel()
+    kernel, width = job.kernel(), system.scorer.prepared_bytes(tests.dim)
+    n_models, n_tests = len(models.ids), len(tests)
     if models is tests and job.is_symmetric:
-        return Matrix(kernel, columns, columns)
+        side = job.side(tests, False, n_models)
+        return Matrix(kernel, side, side)
     if isinstance(models, Groups) and system.enroll_rule == "mean-score":
-        return Matrix(_made(MeanScoreKernel, kernel), job.grouped_side(models), columns)
-    return Matrix(kernel, job.side(Entries.of(system, models), True, len(tests)), columns)
+        kernel, rows = _made(MeanScoreKernel, kernel), job.grouped_side(models)
+    elif is_thin(n_models, n_tests, width):
+        scoring = _made(ScoreAtOnce, kernel, job.side(tests, False, n_models).blocks[0], True)
+        return Matrix(LookUpKernel(True), job.side(models, True, n_tests, scoring), _numbers(n_tests))
+    else:
+        rows = job.side(models, True, n_tests)
+    if is_thin(n_tests, n_models, width):
+        scoring = _made(ScoreAtOnce, kernel, rows.blocks[0], False)
+        return Matrix(LookUpKernel(False), _numbers(n_models), job.side(tests, False, n_models, scoring))
+    return Matrix(kernel, rows, job.side(tests, False, n_models))
+
+
+def among_themselves(system: System, models: Embeddings | Groups) -> Matrix:
+    """Each model against each, by a symmetric system that takes a model for one vector."""
+    job = _Job(system, None)
+    side = job.side(models, True, len(models.ids))
+    return Matrix(job.kernel(), side, side)
+
+
+def _numbers(count: int) -> Side:
+    return Side([Prepared(np.arange(count))], count)
 
 
 @dataclass(frozen=True)
@@ -157,15 +178,19 @@ class _Job:
             )
         return NormalisedKernel(base, self.normalisation.method)
 
-    def side(self, entries: Entries, is_model: bool, other_side: int) -> Side:
+    def side(
+        self, vectors: Embeddings | Groups, is_model: bool, other_side: int, scoring: Held = None
+    ) -> Side:
+        entries = Entries.of(self.system, vectors)
         normalise = self.normalisation is not None and self.normalisation.needs(is_model)
-        length = len(entries.ids)
-        scratch, size = None, length * self.system.scorer.prepared_bytes(entries.vectors.shape[1])
+        length, scratch = len(entries.ids), None
+        size = held_bytes(length, other_side, self.system.scorer.prepared_bytes(entries.vectors.shape[1]))
         if self.may_spill and should_spill(size, other_side):
             from dskv.engine.sharing import Scratch
 
             scratch = Scratch("prepared")
-        blocks = self._blocks(entries, block_spans(length), is_model, normalise, scratch and scratch.folder)
+        spill_to = scratch and scratch.folder
+        blocks = self._blocks(entries, block_spans(length), is_model, normalise, scoring, spill_to)
         return Side(blocks, length, scratch)
 
     def grouped_side(self, models: Groups) -> Side:
@@ -184,7 +209,13 @@ class _Job:
         return Side(graph.persist(calls, "group"), len(models.ids))
 
     def _blocks(
-        self, entries: Entries, runs: list[slice], is_model: bool, normalise: bool, spill_to: Any = None
+        self,
+        entries: Entries,
+        runs: list[slice],
+        is_model: bool,
+        normalise: bool,
+        scoring: Held = None,
+        spill_to: Any = None,
     ) -> list[Held]:
         identities = entries.ids if entries.identities is None else entries.identities
         background, counts = self.system.scorer.reference(), None
@@ -199,7 +230,7 @@ class _Job:
             else None,
         )
         cohort = self._cohort(as_models=not is_model) if normalise else None
-        arguments = graph.hold(plan), self.scorer, self.held_normalisation, cohort
+        arguments = graph.hold(plan), self.scorer, self.held_normalisation, cohort, scoring
         pieces = [pieces_of(run, len(identities)) for run in runs]
         with naming_faults(entries.ids, entries.origin):
             calls = iter(row_calls(entries.vectors, list(itertools.chain(*pieces)), _prepare, *arguments))
@@ -248,6 +279,7 @@ def _prepare(
     scorer: Scorer,
     normalisation: Normalisation | None,
     cohort: Prepared | None,
+    scoring: ScoreAtOnce | None,
 ) -> list[Prepared]:
     parts = []
     for strip in spans(len(vectors), STRIP_ROWS):
@@ -264,7 +296,7 @@ def _prepare(
                 prepared = replace(
                     prepared, extras=normalisation.statistics(scorer.kernel(), prepared, cohort, own)
                 )
-        parts.append(prepared)
+        parts.append(scoring(prepared) if scoring else prepared)
     return parts
 
 
