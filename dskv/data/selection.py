@@ -10,7 +10,8 @@ from dskv.data.ids import positions
 from dskv.errors import InputError
 
 MAX_CONDITION_LENGTH = 100_000
-QUOTED_OR_COMPARISON = re.compile(r"""'[^']*'|(\w+)\s*(==|!=|<>|=)\s*("[^"]*"|'[^']*'|[^\s'()]+)""")
+NUMBER = re.compile(r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?")
+QUOTED_OR_COMPARISON = re.compile(r"""'[^']*'|(\w+)\s*(==|!=|<>|<=|>=|=|<|>)\s*("[^"]*"|'[^']*'|[^\s'()]+)""")
 
 
 def select(embeddings: Embeddings, condition: str) -> Embeddings:
@@ -19,7 +20,7 @@ def select(embeddings: Embeddings, condition: str) -> Embeddings:
         raise InputError(f"--where is over the limit of {MAX_CONDITION_LENGTH:,} characters")
     table = pl.DataFrame([embeddings.ids.rename("segment"), *embeddings.metadata])
     try:
-        holds = table.select(pl.sql_expr(_quote_text(condition, table.schema))).to_series()
+        holds = table.select(pl.sql_expr(_quote_text(condition, table, embeddings.origin))).to_series()
     except pl.exceptions.PolarsError as error:
         raise InputError(
             f"{embeddings.origin}: cannot apply --where {condition!r}: {str(error).splitlines()[0]}. "
@@ -47,7 +48,7 @@ def others(embeddings: Embeddings, chosen: Embeddings, option: str) -> Embedding
     return embeddings.take(rows)
 
 
-def _quote_text(condition: str, schema: pl.Schema) -> str:
+def _quote_text(condition: str, table: pl.DataFrame, origin: str) -> str:
     """Shells eat quotes, so what a text column is compared with counts as text without them."""
 
     def quote(match: re.Match[str]) -> str:
@@ -55,8 +56,18 @@ def _quote_text(condition: str, schema: pl.Schema) -> str:
         if name is None:
             return match.group()
         operator = operator.replace("==", "=")  # The parser gives `==` the wrong precedence.
-        if schema.get(name) != pl.String:
+        if table.schema.get(name) != pl.String:
             return f"{name} {operator} {value}"
+        if operator in ("<", "<=", ">", ">="):
+            if NUMBER.fullmatch(value):
+                texts = table[name].drop_nulls()
+                example = pl.concat([texts.filter(~texts.str.contains(f"^{NUMBER.pattern}$")), texts]).first()
+                raise InputError(
+                    f"{origin}: --where compares {name!r} with the number {value}, but that column is text, "
+                    f"such as {example!r}: correct it, or write '{value}' to compare in alphabetical order"
+                )
+            if value in table.columns:
+                return match.group()
         text = value[1:-1] if value[0] == "'" else value.strip('"').replace("'", "''")
         return f"\"{name}\" {operator} '{text}'"
 

@@ -19,6 +19,7 @@ DATA = dskv.embeddings(
         ("speaker == '7' or speaker = \"x y\"", "bd"),
         ("age >= 18 and age is not null", "bc"),
         ("room = age", "ac"),
+        ("speaker < '1' and room < segment", "c"),
         ("room in ('b=1', 'c')", "bd"),
         ("segment != a AND (room = c OR age < 20)", "bd"),
     ],
@@ -35,6 +36,7 @@ def test_where(condition, expected):
         ("age", "not a condition"),
         ("age > 1", "'d' lacks a value"),
         ("room = attic", "selects no segment"),
+        ("speaker >= 7", "with the number 7, but that column is text, such as 'x y'"),
     ],
 )
 def test_a_bad_condition_is_refused(condition, message):
