@@ -15,10 +15,9 @@ from dskv.data.trials import TrialGrid, TrialList
 from dskv.engine.graph import added
 from dskv.engine.tiles import Kernel, Matrix, Tile, run_pass
 from dskv.errors import InputError, require_choice
-from dskv.scoring.enrolling import Groups
 from dskv.scoring.fusion import Fused
 from dskv.scoring.joining import Bundle, Part, common_trials, described, joint_matrix, take
-from dskv.scoring.preparing import build_matrix
+from dskv.scoring.preparing import among_themselves
 from dskv.scoring.scorers import Cosine, Euclidean, Scorer
 from dskv.scoring.snns import Snns
 from dskv.scoring.sources import About, Comparison, Source
@@ -127,9 +126,7 @@ def _choosing_system(system: System, measure: str, neighbors: int | None, name: 
 
 def _similarity_sums(system: System, comparison: Comparison) -> np.ndarray:
     models = comparison.models
-    tests = comparison.tests.take(np.arange(1)) if isinstance(models, Groups) else models
-    matrix = build_matrix(system, models, tests, None)
-    among_models = Matrix(matrix.kernel, matrix.rows, matrix.rows)
+    among_models = among_themselves(system, models)
     neighbors = system.scorer.neighbors if isinstance(system.scorer, Snns) else None
     sums = run_pass(among_models, _PairSums(len(models.ids), neighbors), "compare models", triangle=True)
     return sums / (neighbors or 1)

@@ -10,7 +10,7 @@ import numpy as np
 from dskv.data.arrays import row_runs
 from dskv.data.embeddings import Embeddings, naming_faults
 from dskv.data.enrolment import Enrolment
-from dskv.errors import InputError, require_choice
+from dskv.errors import InputError, require_choice, require_within
 from dskv.scoring.enrolling import Groups
 from dskv.scoring.normalisation import ADAPTIVE, DEFAULT_TOP, METHODS, Normalisation
 from dskv.scoring.preparing import Entries, as_background, transformed
@@ -46,8 +46,10 @@ def fit_system(
         if value is not None and option not in allowed:
             owner = next(name for name, options in SCORER_OPTIONS.items() if option in options)
             raise InputError(f"--{option} goes with --scorer {owner}, not {scorer}")
-    for option in ("neighbors", "rank", "iterations"):
-        require_whole(given[option], option)
+    require_whole(neighbors, "neighbors")
+    for option, least in (("rank", 1), ("iterations", 0)):
+        if given[option] is not None:
+            require_within(option, given[option], least)
     if scorer == "snns":
         if neighbors is None:
             raise InputError(

@@ -26,8 +26,6 @@ def train_plda(
     counts, offsets = statistics.speakers()
     if len(counts) < 2:
         raise InputError(f"{statistics.origin} has one speaker, and PLDA needs at least two")
-    if iterations < 0:
-        raise InputError(f"--iterations cannot be negative, but is {iterations}")
     basis = statistics.within_whitening("PLDA")
     if rank is not None and (like_kaldi or not 1 <= rank <= len(basis)):
         reason = (

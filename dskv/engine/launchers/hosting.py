@@ -15,6 +15,7 @@ import dask.config
 import psutil
 from distributed import Client, Scheduler, Security, SpecCluster
 
+from dskv.data.locations import is_url
 from dskv.engine.launchers.joining import PRIVATE_DASHBOARD, tell
 from dskv.engine.launchers.schema import Hosted
 from dskv.errors import InputError, require_choice
@@ -43,8 +44,8 @@ def require_program(name: str, remedy: str) -> None:
 
 def private_folder(spec: Hosted, work_dir: str) -> Path:
     """A folder that every node sees and only this user can enter, for keys, logs and compiled kernels."""
-    parent = spec.private_dir or (Path.home() / ".cache" / "dskv" if "://" in work_dir else work_dir)
-    if "://" in str(parent):
+    parent = spec.private_dir or (Path.home() / ".cache" / "dskv" if is_url(work_dir) else work_dir)
+    if is_url(parent):
         raise InputError("private_dir must be a folder that every node mounts, not a URL")
     folder = Path(parent).absolute() / f"private-{os.getuid()}"
     try:

@@ -5,7 +5,8 @@ import signal
 import subprocess
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from multiprocessing import resource_tracker
 from typing import Any
@@ -46,6 +47,8 @@ def start_local(
 
     # The scheduler shares the cores with the workers, so its sampling profiler is felt.
     stack.enter_context(dask.config.set({"distributed.worker.profile.enabled": False}))
+    # Between passes it would drop a worker's copy of a background, which the next pass fetches again.
+    stack.enter_context(dask.config.set({"distributed.scheduler.active-memory-manager.start": False}))
     with _interrupts_deferred():
         local = LocalCluster(
             n_workers=workers or max(1, CPU_COUNT // (threads or 1)),
@@ -128,6 +131,14 @@ def start_program(command: list[str], stack: ExitStack, **streams: Any) -> subpr
             process.kill()
 
     return process
+
+
+def counted(states: Iterable[str]) -> str:
+    """
+    >>> counted(["running", "pending", "running"])
+    '1 pending, 2 running'
+    """
+    return ", ".join(f"{count} {state}" for state, count in sorted(Counter(states).items()))
 
 
 def last_line(output: str) -> str:

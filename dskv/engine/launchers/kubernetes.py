@@ -7,7 +7,6 @@ import subprocess
 import tempfile
 import time
 import uuid
-from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -62,9 +61,9 @@ class _Kubectl:
     def get(self, *words: str) -> Any:
         return json.loads(self("get", *words, "--output=json"))
 
-    def pods(self, component: str) -> Counter[str]:
+    def pods(self, component: str) -> list[str]:
         selector = f"--selector=dask.org/cluster-name={self.name},dask.org/component={component}"
-        return Counter(_pod_state(pod["status"]) for pod in self.get("pods", selector)["items"])
+        return [_pod_state(pod["status"]) for pod in self.get("pods", selector)["items"]]
 
 
 def _pod_state(status: dict[str, Any]) -> str:
@@ -75,9 +74,8 @@ def _pod_state(status: dict[str, Any]) -> str:
     return status["phase"].lower()
 
 
-def _summary(states: Counter[str]) -> str:
-    counts = ", ".join(f"{count} {state}" for state, count in sorted(states.items()))
-    return f"pods: {counts}" if counts else "no pods yet; is the Dask operator running?"
+def _summary(states: list[str]) -> str:
+    return f"pods: {joining.counted(states)}" if states else "no pods yet; is the Dask operator running?"
 
 
 def _security(kubectl: _Kubectl, cluster: Any) -> Any:

@@ -9,7 +9,6 @@ import signal
 import subprocess
 import threading
 import time
-from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -17,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from dskv.engine.launchers import hosting
-from dskv.engine.launchers.joining import Reminder, await_workers, last_line, tell
+from dskv.engine.launchers.joining import Reminder, await_workers, counted, last_line, tell
 from dskv.engine.launchers.schema import Queue
 from dskv.errors import InputError
 
@@ -162,8 +161,7 @@ class Keeper(threading.Thread):
                 await each.job.close()
 
     def _summary(self) -> str:
-        counts = Counter(each.state for each in list(self.jobs.values()))
-        states = ", ".join(f"{count} {state}" for state, count in sorted(counts.items()))
+        states = counted(each.state for each in list(self.jobs.values()))
         return f"{self.spec.kind} jobs: {states or 'none'}"
 
     def _shortfall(self) -> int:
