@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from dskv.engine.cluster import cluster
     from dskv.metrics.costs import Cost
     from dskv.metrics.result import Result
+    from dskv.reports.plots import plot_bayes_error, plot_det
     from dskv.training.steps import Center, Lda, LengthNorm, Wccn, Whiten
 
 # Names load on first use, because importing the whole stack takes as long as many jobs.
@@ -55,6 +56,7 @@ _MODULES = {
     "engine.cluster": ("cluster",),
     "metrics.costs": ("Cost",),
     "metrics.result": ("Result",),
+    "reports.plots": ("plot_bayes_error", "plot_det"),
     "training.steps": ("Center", "Lda", "LengthNorm", "Wccn", "Whiten"),
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}

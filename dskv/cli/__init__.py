@@ -54,9 +54,11 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _run(arguments: Namespace, words: list[str]) -> None:
     from dskv.cli.outputs import check_outputs
     from dskv.data.store import command_line
+    from dskv.engine.allocator import reuse_freed_memory
     from dskv.engine.cluster import cluster
     from dskv.engine.resuming import tidied_on_success
 
+    reuse_freed_memory()
     command_line.set(shlex.join(["dskv", *words]))
     check_outputs(arguments)
     module, function = arguments.run.split(":")

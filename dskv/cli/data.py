@@ -8,8 +8,9 @@ from dskv.api.inputs import Labels, as_embeddings, as_enrolment, as_trials
 from dskv.api.scores import read_scores
 from dskv.cli.common import flag, layout, logger, print_json
 from dskv.data.arrays import row_runs
-from dskv.data.embeddings import CheckedVectors, Embeddings
+from dskv.data.embeddings import Embeddings
 from dskv.data.store import is_store, names_store, open_store, write_store
+from dskv.data.streaming import map_ahead
 from dskv.data.trials import TrialGrid
 from dskv.errors import InputError
 from dskv.formats.labels import write_enrolment, write_utt2spk
@@ -114,8 +115,8 @@ def _facts(source: str, kind: str, arguments: Namespace) -> dict[str, Any]:
 
 
 def _embedding_facts(embeddings: Embeddings, verify: bool) -> dict[str, Any]:
-    for run in row_runs(embeddings.vectors) if verify else ():
-        CheckedVectors(embeddings)[run]
+    if verify:
+        sum(map(len, map_ahead(embeddings.read, row_runs(embeddings.vectors))))
     speakers = embeddings.metadata["speaker"].drop_nulls().n_unique() if embeddings.has_speakers else None
     return {
         "vectors": len(embeddings),

@@ -7,11 +7,10 @@ from typing import Any
 from dskv.api.inputs import Labels, as_embeddings, as_enrolment
 from dskv.api.planning import require_room
 from dskv.api.scores import Scores
-from dskv.cli.common import check_score_output, chosen_trials, print_json, save_scores, show
+from dskv.cli.common import check_score_output, chosen_trials, given, print_json, save_scores, show
 from dskv.cli.measuring import metric_options, show_result
 from dskv.cli.training import chosen_backend
 from dskv.data.embeddings import Embeddings
-from dskv.data.enrolment import Enrolment
 from dskv.data.paths import same_file
 from dskv.data.selection import others, select
 from dskv.data.trials import TrialList
@@ -91,13 +90,12 @@ def chosen_scores(
     labels = labels or Labels(arguments.utt2spk, arguments.metadata)
     enroll, test = _sides(arguments, labels)
     enroll_map = arguments.enroll_map and as_enrolment(arguments.enroll_map)
-    if arguments.enroll_speakers:
-        enroll_map = Enrolment(enroll.speakers("--enroll-speakers"), enroll.ids)
-    elif enroll_map and getattr(arguments, "by", None):
+    if enroll_map and getattr(arguments, "by", None):
         labels.note_models(enroll_map.models.unique())
 
     backend = chosen_backend(arguments, labels, arguments.train_where)
-    options = {"enroll_map": enroll_map, "trials": trials, "num_utts": arguments.num_utts}
+    options = given(arguments, "enroll_speakers", "num_utts")
+    options |= {"enroll_map": enroll_map, "trials": trials}
     if arguments.neighbors and len(arguments.neighbors) > 1:
         return backend.sweep(enroll, test, neighbors=arguments.neighbors, **options)
     return {None: backend.score(enroll, test, **options)}

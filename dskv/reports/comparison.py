@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import polars as pl
+
 from dskv.data.output import PathLike
 from dskv.errors import InputError
 from dskv.formats.files import staged
@@ -75,7 +77,19 @@ class SystemComparison:
         return "\n".join(table.to_latex() for table in self.tables())
 
     def to_csv(self) -> str:
-        """One flat table: a line for each system on all trials and in each condition. Rates are fractions."""
+        return self._flat_table().to_csv()
+
+    def to_polars(self) -> pl.DataFrame:
+        """A row for each system on all trials and in each condition, as in the CSV. Rates are fractions."""
+        table, columns = self._flat_table(), {}
+        for name, cells in zip(table.columns, zip(*table.rows, strict=True), strict=True):
+            columns[name] = [getattr(cell, "value", cell) for cell in cells]
+            if any(bounds := [getattr(cell, "bounds", None) for cell in cells]):
+                for side, end in enumerate(("low", "high")):
+                    columns[f"{name}_{end}"] = [each and each[side] for each in bounds]
+        return pl.DataFrame(columns, strict=False)
+
+    def _flat_table(self) -> Table:
         columns = ["system", "condition", "n_target", "n_nontarget", *SHOWN]
         columns += [f"{name}_{part}" for name in FIGURES for part in ("difference", "p_value")]
         rows: list[list[Cell]] = []
@@ -97,7 +111,7 @@ class SystemComparison:
                         else [Number(None)] * 2
                     )
                 rows.append(row)
-        return Table("", columns, rows).to_csv()
+        return Table("", columns, rows)
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""

@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from scipy.special import expit, ndtri
 
+from dskv.errors import InputError
 from dskv.metrics.analysis import Analysis
 from dskv.metrics.curve import Curve
 from dskv.metrics.result import SHOWN, Result
@@ -19,25 +20,17 @@ LINE_STYLES = ("-", "--", "-.", ":")
 GREY = "#555555"
 DOTTED: dict[str, Any] = {"linewidth": 0.8, "linestyle": (0, (1, 2))}
 FEWEST_ERRORS = 30
-DET_TICKS = (
-    0.01,
-    0.001,
-    *(10.0**-power for power in range(4, 12)),
-    0.05,
-    0.2,
-    0.4,
-    0.6,
-    0.8,
-    0.95,
-    0.1,
-    0.02,
-)
+# In the order in which they get room on an axis.
+DET_TICKS = (0.01, *(10.0**-power for power in range(3, 12)), 0.05, 0.2, 0.4, 0.6, 0.8, 0.95, 0.1, 0.02)
 DET_RESOLUTION, BINS, LONGEST_NAME = 0.02, 80, 40
 Results = Result | Mapping[str, Result]
 
 
 def plot_det(results: Results, ax: Axes | None = None) -> Axes:
-    """DET curves, with the EER, minDCF and actDCF points and the limits of Doddington's rule of 30."""
+    """The DET curve of a `Result`, or of each in a mapping from names, on `ax` or a new figure.
+
+    It marks the EER, minDCF and actDCF points, and the limits of Doddington's rule of 30.
+    """
     named, ax = _named(results), _axis(ax)
     floors = [FEWEST_ERRORS / np.array([each.n_nontarget, each.n_target]) for each in named.values()]
     worst = max(each.eer for each in named.values())
@@ -204,7 +197,13 @@ def _ticks(low: float, high: float) -> list[float]:
 
 
 def _named(results: Results) -> dict[str, Result]:
-    return {"scores": results} if isinstance(results, Result) else {str(k): v for k, v in results.items()}
+    named = dict(results) if isinstance(results, Mapping) else {"scores": results}
+    if not named or not all(isinstance(result, Result) for result in named.values()):
+        raise InputError(
+            "a plot takes a Result or a mapping from names to Results: pass scores.evaluate(), "
+            "or a comparison's .results"
+        )
+    return {str(name): result for name, result in named.items()}
 
 
 def _axis(ax: Axes | None) -> Axes:

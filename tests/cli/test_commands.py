@@ -447,3 +447,11 @@ def test_info_describes_lists(cli):
     facts = cli.json("info", "key", "--kind", "trials")
     assert (facts["trials"], facts["models"], facts["has_key"]) == (432, 12, True)
     assert "entries  24" in cli("info", "spk2utt", "--kind", "enrolment").out
+
+
+def test_a_model_that_is_right_at_one_threshold_warns_at_another(cli):
+    cli("train", "dev.scp", "--utt2spk", "utt2spk", "--scorer", "plda", "-o", "m.zarr")
+    cli("adapt", "dev.scp", "--model", "m.zarr", "--method", "dt", "--cost", "sre08", "-o", "dt.zarr")
+    words = ("evaluate", *SIDES, "--trials", "key", "--model", "dt.zarr")
+    assert "right only at" in cli(*words).err
+    assert not cli(*words, "--cost", "sre08").err

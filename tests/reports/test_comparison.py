@@ -4,6 +4,7 @@ import shutil
 import subprocess
 
 import numpy as np
+import polars as pl
 import pytest
 
 import dskv
@@ -123,3 +124,19 @@ def test_an_array_of_labels_is_every_systems_key(data, plda):
     backwards = plda.score(enroll, test.isel(segment=slice(None, None, -1)))
     found = dskv.compare({"a": dskv.Backend().score(enroll, test), "b": backwards}, labels, ci=False)
     assert found.results["b"].eer == plda.score(enroll, test).evaluate(labels).eer
+
+
+def test_the_data_frame_is_the_csv_with_its_names_unescaped(comparison):
+    frame, written = comparison.to_polars(), pl.read_csv(comparison.to_csv().encode())
+    assert frame.drop("system").equals(written.drop("system"))
+    assert frame.filter(system=ODD_NAME, condition="all")["eer"].item() == comparison.results[ODD_NAME].eer
+
+
+def test_slips_with_plots_and_reports_are_named(data, tmp_path):
+    scores = dskv.Backend().score(data)
+    with pytest.raises(dskv.InputError, match=r"scores\.evaluate"):
+        dskv.plot_det({"cosine": scores})
+    (key := tmp_path / "key").write_text("kept")
+    with pytest.raises(dskv.InputError, match=r"\.html"):
+        dskv.report(scores, key, overwrite=True)
+    assert key.read_text() == "kept"
