@@ -12,13 +12,13 @@ from numba.extending import intrinsic
 LINE_BYTES = 64
 
 
-def kernel(*, reorder: bool = False) -> Callable[[Callable[..., Any]], Any]:
-    """Serial, without the GIL, and cached. `reorder` lets sums and minima of finite values vectorise."""
-    options: dict[str, Any] = {
-        "nogil": True,
-        "error_model": "numpy",
-        "fastmath": {"reassoc", "nnan", "ninf", "nsz"} if reorder else False,
-    }
+def kernel(*, reorder: bool = False, fuse: bool = False) -> Callable[[Callable[..., Any]], Any]:
+    """Serial, without the GIL, and cached.
+
+    `reorder` lets sums and minima of finite values vectorise. `fuse` rounds a product and a sum as one.
+    """
+    flags = ({"reassoc", "nnan", "ninf", "nsz"} if reorder else set()) | ({"contract"} if fuse else set())
+    options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": flags or False}
 
     def decorate(function: Callable[..., Any]) -> Any:
         try:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from dskv.kernels.compile import kernel
-from dskv.kernels.losses import LARGEST_MARGIN, ZERO, _decay, _log1p
+from dskv.kernels.losses import LARGEST_MARGIN, ZERO, exp_decay, log1p
 
 STRIP = 1024
 
@@ -44,9 +44,9 @@ def false_alarm_loss(values: np.ndarray, thresholds: np.ndarray, accepted: np.nd
         strip = values[start : start + STRIP]
         # Short loops, because one long chain of operations would leave the processor waiting.
         for place in range(len(strip)):
-            terms[place] = _decay(abs(strip[place]) if abs(strip[place]) < LARGEST_MARGIN else LARGEST_MARGIN)
+            terms[place] = exp_decay(abs(strip[place]) if abs(strip[place]) < LARGEST_MARGIN else LARGEST_MARGIN)
         for place in range(len(strip)):
-            terms[place] = _log1p(terms[place]) + (strip[place] if strip[place] > ZERO else ZERO)
+            terms[place] = log1p(terms[place]) + (strip[place] if strip[place] > ZERO else ZERO)
         for place in range(len(strip)):
             losses[place] += terms[place]
         for index in range(len(thresholds)):

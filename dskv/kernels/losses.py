@@ -18,8 +18,8 @@ ATANH_SERIES = tuple(np.float32(2 / power) for power in range(13, 0, -2))
 BINS, BIN_SCALE = 8192, np.float32(30)
 
 
-@kernel(reorder=True)
-def _decay(margin: np.float32) -> np.float32:
+@kernel(reorder=True, fuse=True)
+def exp_decay(margin: np.float32) -> np.float32:
     """exp(-|margin|)."""
     size = abs(margin) if abs(margin) < LARGEST_MARGIN else LARGEST_MARGIN
     halvings = np.int32(size * (ONE / LOG_2) + HALF)
@@ -29,8 +29,8 @@ def _decay(margin: np.float32) -> np.float32:
     return total * np.int32((127 - halvings) << 23).view(np.float32)
 
 
-@kernel(reorder=True)
-def _log1p(value: np.float32) -> np.float32:
+@kernel(reorder=True, fuse=True)
+def log1p(value: np.float32) -> np.float32:
     """For values from 0 to 1."""
     ratio, total = value / (TWO + value), ZERO
     for coefficient in ATANH_SERIES:
@@ -38,7 +38,44 @@ def _log1p(value: np.float32) -> np.float32:
     return total * ratio
 
 
-@kernel(reorder=True)
+@kernel()
+def mark_signs(
+    rows: np.ndarray,
+    columns: np.ndarray,
+    taught: np.ndarray,
+    threshold: float,
+    diagonal: int,
+    signs: np.ndarray,
+) -> None:
+    """A pair is a target if its speakers are the same or, given `taught` scores, if it is over the threshold.
+
+    Row i has no pair before column `i + diagonal`.
+    """
+    for row in range(len(signs)):
+        out = signs[row]
+        if len(taught):
+            values = taught[row]
+            for column in range(len(out)):
+                out[column] = 1 if values[column] > threshold else -1
+        else:
+            speaker = rows[row]
+            for column in range(len(out)):
+                out[column] = 1 if columns[column] == speaker else -1
+        for column in range(min(row + diagonal, len(out))):
+            out[column] = 0
+
+
+@kernel()
+def add_terms(
+    products: np.ndarray, weight: float, rows: np.ndarray, columns: np.ndarray, out: np.ndarray
+) -> None:
+    for row in range(len(out)):
+        values, term, scores = products[row], rows[row], out[row]
+        for column in range(len(values)):
+            scores[column] = values[column] * weight + term + columns[column]
+
+
+@kernel(reorder=True, fuse=True)
 def pair_losses(
     scores: np.ndarray, signs: np.ndarray, settings: np.ndarray, hinge: bool, slopes: np.ndarray
 ) -> float:
@@ -50,6 +87,9 @@ def pair_losses(
     total = 0.0
     for row in range(len(scores)):
         values, kinds, out, part = scores[row], signs[row], slopes[row], ZERO
+        if not hinge:  # In a loop of its own, as one long chain of operations leaves the processor waiting.
+            for column in range(len(values)):
+                out[column] = exp_decay(shift - values[column])
         for column in range(len(values)):
             sign = float32(kinds[column])
             weight = (target if sign > ZERO else nontarget) * abs(sign)
@@ -58,16 +98,16 @@ def pair_losses(
                 slope = ONE if error > -ONE else ZERO
                 loss = slope * (error + ONE)
             else:
-                decay = _decay(error)
+                decay = out[column]
                 slope = (ONE if error > ZERO else decay) / (ONE + decay)
-                loss = (error if error > ZERO else ZERO) + _log1p(decay)
+                loss = (error if error > ZERO else ZERO) + log1p(decay)
             part += weight * loss
             out[column] = -sign * weight * slope
         total += part
     return total
 
 
-@kernel(reorder=True)
+@kernel(reorder=True, fuse=True)
 def add_cosine_term(
     scores: np.ndarray, signs: np.ndarray, cosines: np.ndarray, settings: np.ndarray, slopes: np.ndarray
 ) -> float:
@@ -81,7 +121,7 @@ def add_cosine_term(
         values, kinds, similar, out, part = scores[row], signs[row], cosines[row], slopes[row], ZERO
         for column in range(len(values)):
             cosine, margin = similar[column] * abs(float32(kinds[column])), values[column] - threshold
-            decay = _decay(margin)
+            decay = exp_decay(margin)
             larger = ONE / (ONE + decay)
             part += cosine * (base - weight * (larger if margin > ZERO else decay * larger))
             out[column] -= cosine * weight * decay * larger * larger
@@ -89,7 +129,7 @@ def add_cosine_term(
     return total
 
 
-@kernel(reorder=True)
+@kernel(reorder=True, fuse=True)
 def add_moments(
     products: np.ndarray,
     row_features: np.ndarray,
@@ -106,9 +146,10 @@ def add_moments(
     features, curvatures = np.empty((count, width), np.float32), np.empty(width, np.float32)
     by_target, by_nontarget = ONE / settings[1], ONE / settings[2]
     for row in range(len(products)):
-        slope = slopes[row]
+        slope, values, out = slopes[row], products[row], features[0]
         for column in range(width):
-            features[0, column] = products[row, column]
+            out[column] = values[column]
+        for column in range(width if len(moments) > 1 else 0):
             size = abs(slope[column])
             curvatures[column] = size * (ONE - size * (by_target if slope[column] < ZERO else by_nontarget))
         for first in range(1, count):

@@ -16,7 +16,7 @@ PROBES = 10
 
 @intrinsic
 def bits_at_least(typing: Any, values: Any, word: Any, bound: Any) -> Any:
-    """A bit for each of a word's 64 values: is it at least `bound`, or its own entry of an array of bounds?"""
+    """A bit for each of a word's 64 values: is it at least `bound`, or its entry of an array of bounds?"""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         array, number = context.make_array(values)(context, builder, arguments[0]), arguments[1].type
@@ -83,7 +83,7 @@ def _range_within(values: np.ndarray, low: float, high: float) -> tuple[float, f
 
 
 @kernel()
-def _log_odds(count: float, size: int) -> float:
+def _log_odds(count: float, size: float) -> float:
     return np.log(count / (size - count))
 
 
@@ -92,8 +92,8 @@ def kth_largest(values: np.ndarray, k: int) -> float:
     """By probing with counts. They vectorise, and the row stays in cache, so this beats a partition."""
     limit = np.float32(3e38)
     low, high = _range_within(values, -limit, limit)
-    size = len(values) + 1
-    wanted, too_many, too_few = _log_odds(k, size), _log_odds(size - 0.5, size), _log_odds(0.5, size)
+    size = len(values) + 1.0
+    wanted, too_many, too_few = _log_odds(float(k), size), _log_odds(size - 0.5, size), _log_odds(0.5, size)
     while low < high:
         for _ in range(PROBES):
             # The log odds of a bell's count are about linear, so this needs half the probes of halving.
@@ -103,7 +103,7 @@ def kth_largest(values: np.ndarray, k: int) -> float:
             if count == k:
                 return _range_within(values, middle, high)[0]
             if count > k:
-                low, too_many = middle, _log_odds(count, size)
+                low, too_many = middle, _log_odds(float(count), size)
             else:
                 high, too_few = np.nextafter(middle, -limit), _log_odds(count + 0.5, size)
             if low >= high:

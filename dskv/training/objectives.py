@@ -10,16 +10,18 @@ import numpy as np
 
 from dskv.data.arrays import content_hash
 from dskv.engine import graph
-from dskv.engine.graph import Call
+from dskv.engine.graph import Call, added
 from dskv.engine.tiles import Tile, run_pass
-from dskv.kernels.losses import add_moments
+from dskv.kernels.losses import add_moments, add_terms
 from dskv.kernels.products import dense_products
 from dskv.scoring.discriminative import Quadratic
 from dskv.scoring.prepared import Prepared
-from dskv.training.pairs import Loss, Pairs, added, same_speaker
+from dskv.training.pairs import Loss, Pairs, pair_signs
 
 # A vector's own terms span fewer dimensions than there are terms when, for one, the data is centred.
 NULL_FEATURE = 1e-9
+# Square, because the part of a tile below the diagonal is wasted.
+TILE = 1024, 1024
 
 
 class Full:
@@ -74,7 +76,7 @@ class Full:
         taught = None if teacher is None else graph.hold(_as_float32(teacher))
         rows = self.pairs.each(_row_side, graph.hold(_as_float32(flat)), taught, keep=True)
         columns = graph.persist([Call(_column_side, block) for block in rows], "prepare")
-        return run_pass(self.pairs.matrix(rows, columns), consumer, label, triangle=True)
+        return run_pass(self.pairs.matrix(rows, columns), consumer, label, True, TILE)
 
 
 def _as_float32(flat: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -116,14 +118,12 @@ class _FullSums:
         total, sums = 0.0, np.zeros(self.length or 0)
         pulled: dict[int, tuple[np.ndarray, np.ndarray]] = {}
         for tile in tiles:
-            rows, columns = tile.row_block, tile.column_block
+            rows, columns, taught = tile.row_block, tile.column_block, None
             if "teacher" in rows.extras:
                 terms = rows.extras["teacher_terms"], columns.extras["teacher_terms"]
                 taught = dense_products(rows.extras["teacher"], columns.panels(), *terms)
-                is_target = taught > self.loss.threshold
-            else:
-                is_target = same_speaker(tile)
-            loss, slopes = self.loss.of_tile(tile, tile.kernel.dense(rows, columns), is_target)
+            signs = pair_signs(tile, taught, self.loss.threshold)
+            loss, slopes = self.loss.of_tile(tile, tile.kernel.dense(rows, columns), signs)
             total += loss
             if self.length:
                 sums[tile.rows] += slopes @ np.ones(len(columns), np.float32)
@@ -190,7 +190,7 @@ class Four:
             taught = None if teacher is None else self.mixing @ teacher
             consumer = _FourSums(loss, self.features, self.mixing @ parameters, taught, orders)
             matrix = self.pairs.matrix(self.rows, self.pairs.blocks)
-            return run_pass(matrix, consumer, "loss and gradient", triangle=True)
+            return run_pass(matrix, consumer, "loss and gradient", True, TILE)
 
         sums = self.pairs.remembered("four", [self.name, parameters, astuple(loss), teacher, orders], run)
         return float(sums[0]), int(sums[1]), sums[2:].reshape(orders, len(self.mixing)) @ self.mixing
@@ -224,22 +224,21 @@ class _FourSums:
         for tile in tiles:
             products = tile.kernel.dense(tile.row_block, tile.column_block)
             features = self.features[:, tile.rows].copy(), self.features[:, tile.columns].copy()
-            if self.teacher is None:
-                is_target = same_speaker(tile)
-            else:
-                is_target = _scores(self.teacher, products, *features) > self.loss.threshold
+            taught = None if self.teacher is None else _scores(self.teacher, products, *features)
+            signs = pair_signs(tile, taught, self.loss.threshold)
             if self.orders:
-                loss, slopes = self.loss.of_tile(tile, _scores(self.weights, products, *features), is_target)
+                loss, slopes = self.loss.of_tile(tile, _scores(self.weights, products, *features), signs)
                 total += loss
                 add_moments(products, *features, slopes, self.loss.settings(), moments)
             else:
-                outside = tile.outside()
-                matches += int(np.count_nonzero(is_target if outside is None else is_target & ~outside))
+                matches += int(np.count_nonzero(signs > 0))
         return np.r_[total, matches, moments.ravel()]
 
 
 def _scores(weights: np.ndarray, products: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    scores = products * np.float32(weights[0])
-    scores += (weights[1:] @ rows).astype(np.float32)[:, None]
-    scores += (weights[1:] @ columns).astype(np.float32)
+    scores, terms = (
+        np.empty_like(products),
+        ((weights[1:] @ side).astype(np.float32) for side in (rows, columns)),
+    )
+    add_terms(products, np.float32(weights[0]), *terms, scores)
     return scores

@@ -6,7 +6,7 @@ The vectors are whitened once and stay where the tasks run. A pass moves only pa
 import logging
 import math
 from collections.abc import Callable
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,8 @@ from dskv.engine.sharing import stored
 from dskv.engine.tiles import Matrix, Side, Tile, block_spans
 from dskv.engine.vectors import row_calls
 from dskv.errors import InputError
-from dskv.kernels.losses import add_cosine_term, pair_losses
+from dskv.kernels.compile import uniform
+from dskv.kernels.losses import add_cosine_term, mark_signs, pair_losses
 from dskv.kernels.products import dense_products, pack
 from dskv.scoring.discriminative import DiscriminativePlda, Quadratic
 from dskv.scoring.plda import Plda
@@ -58,14 +59,11 @@ class Loss:
         return cls(threshold, prior / entropy / targets, (1 - prior) / entropy / nontargets, hinge=hinge)
 
     def settings(self) -> np.ndarray:
-        return np.array(astuple(self), np.float32)
+        return np.array(list(vars(self).values()), np.float32)
 
-    def of_tile(self, tile: Tile, scores: np.ndarray, is_target: np.ndarray) -> tuple[float, np.ndarray]:
+    def of_tile(self, tile: Tile, scores: np.ndarray, signs: np.ndarray) -> tuple[float, np.ndarray]:
         """The loss, and its derivative by each score."""
-        signs, slopes = is_target.view(np.int8) * np.int8(2) - np.int8(1), np.empty_like(scores)
-        if (outside := tile.outside()) is not None:
-            signs[outside] = 0
-        settings = self.settings()
+        settings, slopes = self.settings(), np.empty_like(scores)
         loss = pair_losses(scores, signs, settings, self.hinge, slopes)
         if self.cosine_weight:
             cosines = dense_products(tile.row_block.extras["unit"], pack(tile.column_block.extras["unit"]))
@@ -163,9 +161,10 @@ def _block_hash(block: Prepared) -> str:
     return content_hash(block.vectors, *block.extras.values())
 
 
-def same_speaker(tile: Tile) -> np.ndarray:
-    return tile.row_block.extras["speaker"][:, None] == tile.column_block.extras["speaker"]
-
-
-def added(results: list[np.ndarray]) -> np.ndarray:
-    return sum(results[1:], results[0])
+def pair_signs(tile: Tile, taught: np.ndarray | None, threshold: float) -> np.ndarray:
+    """1 for a target, -1 for a non-target and 0 for no pair: by a teacher's scores, or else by speaker."""
+    signs, nobody = np.empty(tile.shape, np.int8), np.empty(0, np.int32)
+    speakers = (uniform(block.extras.get("speaker", nobody)) for block in (tile.row_block, tile.column_block))
+    taught = np.empty((0, 0), np.float32) if taught is None else taught
+    mark_signs(*speakers, taught, np.float32(threshold), tile.rows.start + 1 - tile.columns.start, signs)
+    return signs
