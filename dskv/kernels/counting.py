@@ -10,11 +10,11 @@ STRIP = 1024
 
 @kernel()
 def bucket_indices(values: np.ndarray, low: float, scale: float, last: int, out: np.ndarray) -> None:
-    """A bucket for each value that never falls as the value rises."""
+    """A bucket for each value that never falls as the value rises. NaN gets the last."""
     for place in range(len(values)):
         position = (np.float64(values[place]) - low) * scale
-        position = position if position > 0.0 else 0.0
-        out[place] = np.int32(position if position < last else last)
+        position = position if position < last else last
+        out[place] = np.int32(position if position > 0.0 else 0.0)
 
 
 @kernel()
@@ -37,6 +37,24 @@ def sift(values: np.ndarray, low: float, scale: float, table: np.ndarray, kept: 
 
 
 @kernel()
+def sift_groups(
+    values: np.ndarray, groups: np.ndarray, low: float, scale: float, table: np.ndarray, kept: np.ndarray
+) -> int:
+    """The same with a column of `table` for each group. What is kept is the values' places."""
+    buckets = np.empty(STRIP, np.uint32)
+    count = np.uint64(0)
+    for start in range(0, len(values), STRIP):
+        strip, own = values[start : start + STRIP], groups[start : start + STRIP]
+        bucket_indices(strip, low, scale, len(table) - 1, buckets)
+        for place in range(len(strip)):
+            entry = table[buckets[place], own[place]]
+            table[buckets[place], own[place]] = entry + 2
+            kept[count] = start + place
+            count += np.uint64(entry & 1)
+    return int(count)
+
+
+@kernel()
 def false_alarm_loss(values: np.ndarray, thresholds: np.ndarray, accepted: np.ndarray) -> float:
     """The sum of log(1 + exp(value)) of float32 values. Adds how many reach each threshold to `accepted`."""
     losses, terms = np.zeros(STRIP), np.empty(STRIP, np.float32)
@@ -44,7 +62,9 @@ def false_alarm_loss(values: np.ndarray, thresholds: np.ndarray, accepted: np.nd
         strip = values[start : start + STRIP]
         # Short loops, because one long chain of operations would leave the processor waiting.
         for place in range(len(strip)):
-            terms[place] = exp_decay(abs(strip[place]) if abs(strip[place]) < LARGEST_MARGIN else LARGEST_MARGIN)
+            terms[place] = exp_decay(
+                abs(strip[place]) if abs(strip[place]) < LARGEST_MARGIN else LARGEST_MARGIN
+            )
         for place in range(len(strip)):
             terms[place] = log1p(terms[place]) + (strip[place] if strip[place] > ZERO else ZERO)
         for place in range(len(strip)):

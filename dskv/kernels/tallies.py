@@ -62,17 +62,20 @@ def find_gaps(
 
 
 @kernel()
-def add_counts(places: np.ndarray, counts: np.ndarray) -> None:
-    for place in places:
-        counts[place] += 1
-
-
-@kernel()
-def add_weighted(places: np.ndarray, groups: np.ndarray, weights: np.ndarray, sums: np.ndarray) -> None:
-    """Count in `sums[:, 0]`, and add each entry's group's weight in `sums[:, 1]`."""
-    for index in range(len(places)):
-        sums[places[index], 0] += 1.0
-        sums[places[index], 1] += weights[groups[index]]
+def add_gaps(
+    pooled_gaps: np.ndarray,
+    own_gaps: np.ndarray,
+    groups: np.ndarray,
+    repeats: np.ndarray,
+    weights: np.ndarray,
+    pooled: np.ndarray,
+    own: np.ndarray,
+) -> None:
+    """Count each entry `repeats` times in both its gaps. `pooled[:, 1]` weighs it by its group."""
+    for place in range(len(groups)):
+        pooled[pooled_gaps[place], 0] += repeats[place]
+        pooled[pooled_gaps[place], 1] += repeats[place] * weights[groups[place]]
+        own[own_gaps[place]] += repeats[place]
 
 
 @kernel()

@@ -10,11 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from dskv.engine.graph import added
 from dskv.engine.tiles import group_by, unsort
 from dskv.kernels import tallies
-from dskv.metrics.counting import Counts, Sums, bucket_range, require_both_classes, softplus
+from dskv.kernels.counting import bucket_indices, sift_groups
+from dskv.metrics.counting import BUCKETS, Counts, Sums, bucket_range, require_both_classes, softplus
 from dskv.metrics.curve import Curve
-from dskv.metrics.placed import Layout, Placed, tally
+from dskv.metrics.placed import CONDITION_TYPE, Layout
 from dskv.metrics.streams import KeyedScores
 
 MOST_BUCKETS, BUCKETS_FOR_EACH_THRESHOLD = 1 << 20, 16
@@ -51,22 +53,23 @@ def count_by_condition(
     own = [np.unique(by_condition[group], return_counts=True) for group in groups]
     thresholds, places, repeats = np.unique(values, return_inverse=True, return_counts=True)
     lookups = _Lookup.of([thresholds]), _Lookup.of([distinct for distinct, _ in own])
-    plan = _Place(*lookups, weights[1], np.array(bayes_thresholds))
-    found: _Found = tally(scores, layout, {"found": plan}, "count errors")["found"]
+    pooled, own_gaps, decisions = scores.run(
+        _Place(layout, *lookups, weights[1], np.array(bayes_thresholds)), "count errors"
+    )
 
     def sums(factors: np.ndarray) -> tuple[Sums, Sums]:
-        targets, nontargets = found.decisions[0] @ factors[0], found.decisions[1] @ factors[1]
+        targets, nontargets = decisions[0] @ factors[0], decisions[1] @ factors[1]
         misses = np.maximum(sizes[0] @ factors[0] - targets[1:], 0)
         return Sums(misses, float(targets[0])), Sums(nontargets[1:], float(nontargets[0]))
 
     each: list[Counts | None] = []
     ends = 2 * np.cumsum([len(distinct) + 1 for distinct, _ in own])
-    for index, ((distinct, counts), gaps) in enumerate(zip(own, np.split(found.own, ends[:-1]), strict=True)):
-        (target_loss, *hits), (loss, *false_alarms) = found.decisions[:, :, index].tolist()
+    for index, ((distinct, counts), gaps) in enumerate(zip(own, np.split(own_gaps, ends[:-1]), strict=True)):
+        (target_loss, *hits), (loss, *false_alarms) = decisions[:, :, index].tolist()
         classes = Sums(sizes[0, index] - np.array(hits), target_loss), Sums(np.array(false_alarms), loss)
         each.append(Counts(_curve(distinct, counts, gaps), *classes) if sizes[:, index].all() else None)
-    overall = _curve(thresholds, repeats, found.pooled[:, 0].astype(np.int64))
-    equalised = _curve(thresholds, np.bincount(places, weights[0][conditions]), found.pooled[:, 1])
+    overall = _curve(thresholds, repeats, pooled[:, 0].astype(np.int64))
+    equalised = _curve(thresholds, np.bincount(places, weights[0][conditions]), pooled[:, 1])
     return Partitioned(
         sizes, Counts(overall, *sums(np.ones(sizes.shape))), Counts(equalised, *sums(weights)), each
     )
@@ -84,6 +87,7 @@ class _Targets:
 
     layout: Layout
     count: int
+    merge = staticmethod(added)
 
     def map(self, pieces: Iterator[Any]) -> tuple[list, np.ndarray]:
         parts, sizes = [], np.zeros(self.count, np.int64)
@@ -92,10 +96,6 @@ class _Targets:
             parts += [(targets.scores, targets.conditions)] if len(targets.scores) else []
             sizes += self.layout.sizes(piece, self.count)
         return parts, sizes
-
-    @staticmethod
-    def merge(results: list[tuple[list, np.ndarray]]) -> tuple[list, np.ndarray]:
-        return [part for parts, _ in results for part in parts], np.sum([sizes for _, sizes in results], 0)
 
 
 @dataclass(frozen=True)
@@ -126,43 +126,61 @@ class _Lookup:
 
 @dataclass(frozen=True)
 class _Place:
+    """Counts the non-targets in each gap between thresholds, and sums each class's decisions.
+
+    Those in a bucket of values that holds no threshold are only counted, and placed a bucket at a time.
+    """
+
+    layout: Layout
     pooled: _Lookup
     own: _Lookup
     weights: np.ndarray
     bayes_thresholds: np.ndarray
+    merge = staticmethod(added)
 
-    def start(self) -> "_Placing":
-        decisions = np.zeros((2, 1 + len(self.bayes_thresholds), len(self.weights)))
+    def map(self, pieces: Iterator[Any]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        count, thresholds = len(self.weights), self.pooled.thresholds[:-1]
         pooled = np.zeros((2 * len(self.pooled.thresholds), 2))
-        return _Placing(self, _Found(pooled, np.zeros(2 * len(self.own.thresholds), np.int64), decisions))
+        own = np.zeros(2 * len(self.own.thresholds), np.int64)
+        decisions = np.zeros((2, 1 + len(self.bayes_thresholds), count))
+
+        def place(scores: np.ndarray, conditions: np.ndarray, repeats: np.ndarray) -> None:
+            gaps = self.pooled.gaps(scores, np.zeros_like(conditions)), self.own.gaps(scores, conditions)
+            tallies.add_gaps(*gaps, conditions, repeats, self.weights, pooled, own)
+
+        sieve = _Sieve(thresholds, count)
+        for piece in pieces:
+            scores, conditions = self.layout.unplaced(piece)
+            kept = sieve.sift(scores, conditions)
+            place(scores.take(kept), conditions.take(kept), np.ones(len(kept), np.uint32))
+            if len(self.bayes_thresholds):
+                targets = self.layout.targets(piece)
+                classes = (targets.scores, targets.conditions, -targets.scores), (scores, conditions, scores)
+                for (values, groups, errors), sums in zip(classes, decisions, strict=True):
+                    tallies.add_decisions(values, softplus(errors), groups, self.bayes_thresholds, sums)
+        place(*sieve.counted())
+        return pooled, own, decisions
 
 
-@dataclass(frozen=True)
-class _Found:
-    """Non-targets in each gap between thresholds, and each class's `add_decisions` sums."""
+class _Sieve:
+    """Keeps the scores that share a bucket with a threshold, and counts the rest by condition."""
 
-    pooled: np.ndarray
-    own: np.ndarray
-    decisions: np.ndarray
+    def __init__(self, thresholds: np.ndarray, conditions: int) -> None:
+        self.thresholds = thresholds
+        self.table = np.zeros((min(BUCKETS, MOST_BUCKETS // conditions), conditions), np.uint32)
+        self.low, high = bucket_range(thresholds)
+        self.scale = len(self.table) / (high - self.low)
+        self.buckets = np.empty(len(thresholds), np.uint32)
+        bucket_indices(thresholds, self.low, self.scale, len(self.table) - 1, self.buckets)
+        self.table[self.buckets] = self.table[-1] = 1
 
-    def __add__(self, other: "_Found") -> "_Found":
-        return _Found(self.pooled + other.pooled, self.own + other.own, self.decisions + other.decisions)
+    def sift(self, scores: np.ndarray, conditions: np.ndarray) -> np.ndarray:
+        kept = np.empty(len(scores), np.intp)
+        return kept[: sift_groups(scores, conditions, self.low, self.scale, self.table, kept)]
 
-
-@dataclass(frozen=True)
-class _Placing:
-    plan: _Place
-    found: _Found
-
-    def add(self, targets: Placed, nontargets: Placed) -> None:
-        plan, scores, conditions = self.plan, nontargets.scores, nontargets.conditions
-        pooled = plan.pooled.gaps(scores, np.zeros_like(conditions))
-        tallies.add_weighted(pooled, conditions, plan.weights, self.found.pooled)
-        tallies.add_counts(plan.own.gaps(scores, conditions), self.found.own)
-        if len(plan.bayes_thresholds):
-            losses = softplus(-targets.scores), softplus(scores)
-            for each, loss, sums in zip((targets, nontargets), losses, self.found.decisions, strict=True):
-                tallies.add_decisions(each.scores, loss, each.conditions, plan.bayes_thresholds, sums)
-
-    def finish(self) -> _Found:
-        return self.found
+    def counted(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For each count, a score in the same gap between thresholds, its condition, and the count."""
+        buckets, conditions = np.nonzero((self.table > 1) & (self.table & 1 == 0))
+        below = np.searchsorted(self.buckets, buckets)
+        after = np.append(-np.inf, np.nextafter(self.thresholds, np.inf)).astype(self.thresholds.dtype)
+        return after[below], conditions.astype(CONDITION_TYPE), self.table[buckets, conditions] >> 1

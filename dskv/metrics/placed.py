@@ -42,7 +42,11 @@ class ListLayout:
         return self._all(piece, piece.values()).take(np.flatnonzero(piece.is_target()))
 
     def nontargets(self, piece: ArrayPiece) -> Placed:
-        return self._all(piece, np.where(piece.is_target(), np.nan, piece.values()))
+        return self._all(piece, self.unplaced(piece)[0])
+
+    def unplaced(self, piece: ArrayPiece) -> tuple[np.ndarray, np.ndarray]:
+        """The scores and conditions of `nontargets`, which take far less time than their places."""
+        return np.where(piece.is_target(), np.nan, piece.values()), self.conditions[piece.run].copy()
 
     def sizes(self, piece: ArrayPiece, count: int) -> np.ndarray:
         return np.bincount(self.conditions[piece.run], minlength=count)
@@ -67,13 +71,16 @@ class GridLayout:
         return Placed(piece.targets(), rows, columns, conditions)
 
     def nontargets(self, piece: TilePiece) -> Placed:
-        scores = piece.tile.dense()
-        scores[piece.rows, piece.columns] = np.nan
+        scores, conditions = self.unplaced(piece)
         rows, columns = (
             np.arange(s.start, s.stop, dtype=np.int32) for s in (piece.tile.rows, piece.tile.columns)
         )
-        places = np.repeat(rows, len(columns)), np.tile(columns, len(rows))
-        return Placed(scores.ravel(), *places, self._conditions(piece).ravel())
+        return Placed(scores, np.repeat(rows, len(columns)), np.tile(columns, len(rows)), conditions)
+
+    def unplaced(self, piece: TilePiece) -> tuple[np.ndarray, np.ndarray]:
+        scores = piece.tile.dense()
+        scores[piece.rows, piece.columns] = np.nan
+        return scores.ravel(), self._conditions(piece).ravel()
 
     def sizes(self, piece: TilePiece, count: int) -> np.ndarray:
         """The tile's trials in each condition, without scoring it."""

@@ -15,6 +15,8 @@ from dskv.errors import InputError
 
 PIECE_TRIALS = 1 << 18
 SMALLEST_TASK, LARGEST_TASK, FEWEST_TASKS = 1 << 20, 1 << 28, 8
+# Comparing a column's speaker with this many rows' takes less time than sorting it.
+FEW_ROWS = 128
 
 
 class Piece(Protocol):
@@ -153,15 +155,17 @@ class SpeakerKey:
         """Find each tile's targets by a join, which costs far less than comparing all its pairs."""
         span = None
         for tile in tiles:
-            if tile.columns != span:
-                span = tile.columns
-                order = np.argsort(self.column_speakers[span], kind="stable")
-                ascending = self.column_speakers[span][order]
-            speakers = self.row_speakers[tile.rows]
-            first = np.searchsorted(ascending, speakers)
-            counts = np.searchsorted(ascending, speakers, "right") - first
-            rows = np.repeat(np.arange(len(speakers)), counts)
-            columns = order[np.arange(len(rows)) + (first - np.cumsum(counts) + counts)[rows]]
+            speakers, others = self.row_speakers[tile.rows], self.column_speakers[tile.columns]
+            if len(self.row_speakers) <= FEW_ROWS:
+                rows, columns = np.divmod(np.flatnonzero(speakers[:, None] == others), len(others))
+            else:
+                if tile.columns != span:
+                    span, order = tile.columns, np.argsort(others, kind="stable")
+                    ascending = others[order]
+                first = np.searchsorted(ascending, speakers)
+                counts = np.searchsorted(ascending, speakers, "right") - first
+                rows = np.repeat(np.arange(len(speakers)), counts)
+                columns = order[np.arange(len(rows)) + (first - np.cumsum(counts) + counts)[rows]]
             if self.triangle:
                 above = rows + tile.rows.start < columns + tile.columns.start
                 rows, columns = rows[above], columns[above]
