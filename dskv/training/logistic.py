@@ -5,7 +5,7 @@ With P the prior, tau = log((1 - P) / P) and s = w . x + b, it minimises
     P mean over targets of softplus(tau - s) + (1 - P) mean over non-targets of softplus(s - tau)
 
 by Newton's method, one pass a step. A first pass draws a sample, whose solution starts the search so
-close that two or three more passes end it.
+close that a few more passes end it.
 """
 
 import itertools
@@ -30,7 +30,7 @@ SAMPLE_OF_A_CLASS, TASK_TRIALS, STRIP = 1 << 16, 1 << 20, 1 << 13
 # The pull on standardised weights is too weak to show. It settles what the data cannot: systems that
 # repeat each other, and classes that do not overlap.
 RIDGE, SAMPLE_RIDGE = 1e-9, 1e-6
-CONVERGED, MAX_STEPS, SEPARATED_LOSS, CONSTANT_SPREAD = 1e-10, 200, 1e-4, 1e-6
+CONVERGED, MAX_STEPS, SEPARATED_LOSS, CONSTANT_SPREAD = 1e-7, 200, 1e-4, 1e-6
 logger = logging.getLogger("dskv")
 
 # Whether the trials are targets, and each feature's values.
