@@ -104,7 +104,7 @@ class Numbering:
 
 
 def positions(wanted: pl.Series, known: pl.Series) -> np.ndarray:
-    """The row of each wanted id among the unique `known` ones, or -1. Numbers may stand for ids."""
+    """The row of each wanted id among the unique `known` ones, or -1."""
     if wanted.equals(known):
         return np.arange(len(known), dtype=np.int32)
     asked, held = (ids.rename("id").to_frame().with_row_index("row") for ids in (wanted, known))

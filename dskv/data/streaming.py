@@ -8,7 +8,8 @@ from typing import TypeVar
 import numpy as np
 
 AHEAD = 2
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 def map_ahead(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:

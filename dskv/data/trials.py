@@ -1,14 +1,15 @@
 """Trial definitions. Ids are resolved once; a trial is a row and a column."""
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import polars as pl
 
 from dskv.data.arrays import spans
-from dskv.data.ids import factorize, locate, positions, renumbered, resolve, row_numbers
+from dskv.data.ids import factorize, locate, renumbered, resolve, row_numbers
 from dskv.data.store import Contents, Store, column_values
+from dskv.data.streaming import Growing, map_ahead
 from dskv.errors import InputError
 
 CONDITION_PREFIX = "condition_"
@@ -119,7 +120,8 @@ class TrialList:
         return self._codes(self.rows, self.columns)
 
     def _codes(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        codes = rows.astype(np.int32 if len(self.models) * len(self.segments) < 1 << 31 else np.int64)
+        is_small = len(self.models) * len(self.segments) < 1 << 31
+        codes: np.ndarray = rows.astype(np.int32 if is_small else np.int64)
         codes *= len(self.segments)
         codes += columns
         return codes
@@ -147,16 +149,14 @@ class TrialList:
 
         cells = len(self.models) * len(self.segments)
         if len(self) < cells * TABLE_FROM_SHARE:
-            own = self.pair_codes()
-            own[self._repeats[1]] = -2
-            return positions(pl.Series(codes(slice(None))), pl.Series(own))
+            return _search(codes(slice(None)), self.pair_codes(), cells)
         # In runs, so that nothing but the table and the result is as long as a list.
-        table, places = np.full(cells + 1, -1, np.int32), np.empty(len(wanted), np.int32)
+        table, places = np.full(cells + 1, -1, np.int32), Growing(len(wanted))
         for run in spans(len(self), RUN_TRIALS):
             table[self._codes(self.rows[run], self.columns[run])] = np.arange(run.start, run.stop)
-        for run in spans(len(wanted), RUN_TRIALS):
-            places[run] = table.take(codes(run))
-        return places
+        for found in map_ahead(lambda run: table.take(codes(run)), spans(len(wanted), RUN_TRIALS)):
+            places.append(found)
+        return places.values
 
     def indices_in(
         self, models: pl.Series, segments: pl.Series, model_source: str, segment_source: str
@@ -207,6 +207,29 @@ class TrialList:
 
 
 Trials = TrialGrid | TrialList
+
+
+def _search(wanted: np.ndarray, held: np.ndarray, cells: int) -> np.ndarray:
+    """A place of each wanted code among the held ones, or -1. Once sorted, both are read in order."""
+    (wanted, wanted_places), (held, held_places) = map_ahead(partial(_sorted, cells), (wanted, held))
+    found = np.searchsorted(held, wanted).clip(max=len(held) - 1)
+    places = np.empty(len(wanted), np.int32)
+    places[wanted_places] = np.where(held[found] == wanted, held_places[found], -1)
+    return places
+
+
+def _sorted(cells: int, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Codes below `cells` in ascending order, and where each one was."""
+    bits = len(codes).bit_length()
+    if cells << bits >= 1 << 63:
+        order = np.argsort(codes)
+        return codes[order], order
+    # A plain sort, with each place in the low bits, is many times quicker than argsort.
+    packed = np.left_shift(codes, bits, dtype=np.int64)
+    packed |= np.arange(len(codes), dtype=np.int32)
+    packed.sort()
+    places = packed.astype(np.int32) & ((1 << bits) - 1)
+    return np.right_shift(packed, bits, out=packed), places
 
 
 @dataclass(frozen=True)

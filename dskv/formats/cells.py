@@ -55,8 +55,10 @@ def not_a_number(cell: str) -> str:
 
 def typed(column: pl.Series) -> pl.Series:
     """A text column as numbers if that loses nothing: `007` and twenty-digit codes stay text."""
-    distinct = column.drop_nulls().unique()
-    given = distinct.filter(~distinct.str.to_lowercase().is_in(_MISSING))
+    given = column.drop_nulls()
+    if not given.cast(pl.Float64, strict=False).is_finite().all(ignore_nulls=False):
+        given = given.unique()
+        given = given.filter(~given.str.to_lowercase().is_in(_MISSING))
     if given.is_empty() or given.str.contains(rf"{ZERO_PADDED}|^\d{{19,}}$").any():
         return column
     if not given.cast(pl.Int64, strict=False).has_nulls():

@@ -115,6 +115,8 @@ def read_matrices(path: PathLike, scored: bool) -> ScoreList:
                     f"{path}: {name!r} has shape {matrix.shape} for {len(models):,} models and "
                     f"{len(segments):,} segments; it must be models x segments, and not empty"
                 )
+        if present == ["scores"] and _lacks_chunks(matrices["scores"]):
+            raise InputError(f"{path}: some 'scores' were never written; write it again")
         parts = [_cells(matrices, run, path) for run in row_runs(matrices[present[0]])]
     rows, columns, marks, values = map(np.concatenate, zip(*parts, strict=True))
     if not len(rows):
@@ -128,6 +130,13 @@ def read_matrices(path: PathLike, scored: bool) -> ScoreList:
             f"{path}: the score of {trials.describe(int(missing.argmax()))} is NaN; score it again"
         )
     return ScoreList(values, trials, is_target, str(path))
+
+
+def _lacks_chunks(dataset: Any) -> bool:
+    """HDF5 would read them as zeros."""
+    if dataset.chunks is None:
+        return False
+    return dataset.id.get_num_chunks() < np.ceil(np.divide(dataset.shape, dataset.chunks)).prod()
 
 
 def _cells(matrices: dict[str, Any], run: slice, path: PathLike) -> tuple[np.ndarray, ...]:

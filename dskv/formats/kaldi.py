@@ -118,6 +118,8 @@ class ObjectReader:
             raise self.fault(f"a value is not a number ({str(error)[:100]}); correct it") from None
         if len({len(row) for row in rows}) != 1:
             raise self.fault("the object is empty, or its rows differ in length; write it again")
+        if len(rows[0]) > MAX_DIM + 1:
+            raise self.fault(f"a row is over the limit of {MAX_DIM:,} values; check the file")
         return rows[0] if len(lines) == 1 else np.array(rows)
 
 

@@ -1,6 +1,8 @@
 """Vectors that are read in place, from wherever they lie in binary files."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -46,16 +48,20 @@ class MappedRows:
         return result.view(self.dtype)
 
 
+def read_scattered(stream: Any, starts: np.ndarray, rows: Iterable[np.ndarray]) -> None:
+    """Fill each row of bytes from its own place in a file."""
+    for start, row in zip(starts.tolist(), rows, strict=True):
+        stream.seek(start)
+        if stream.readinto(row) != len(row):
+            raise EOFError("it is truncated")
+
+
 def _read_window(file: OpenedFile, starts: np.ndarray, result: np.ndarray, places: np.ndarray) -> None:
     size = result.shape[1]
     low, high = int(starts.min()), int(starts.max()) + size
     with file.unchanged() as path, reading(path, "vectors"), path.open("rb", buffering=0) as stream:
         if len(starts) == 1 or high - low > len(starts) * SCATTERED_BYTES:
-            for start, place in zip(starts.tolist(), places.tolist(), strict=True):
-                stream.seek(start)
-                if stream.readinto(result[place]) != size:
-                    raise EOFError("it is truncated")
-            return
+            return read_scattered(stream, starts, (result[place] for place in places.tolist()))
         records = sliding_window_view(np.memmap(stream, np.uint8, "r", low, high - low), size)
         # Small steps keep the intermediate copy in the cache.
         for step in spans(len(starts), max(1, (1 << 18) // size)):

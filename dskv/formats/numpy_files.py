@@ -46,7 +46,7 @@ def ids_path(path: PathLike) -> Path:
 
 def read_npy(path: PathLike) -> Embeddings:
     opened, array = OpenedFile.of(path), _mapped(path)
-    count = len(array) if array.ndim == 2 and array.size else 0
+    count = len(array) if array.ndim == 2 and array.nbytes else 0
     ids = _read_ids(ids_path(path)) if count and ids_path(path).exists() else row_numbers(count)
     if len(ids) != count:
         raise InputError(
@@ -92,6 +92,8 @@ def read_npz(path: PathLike) -> Embeddings:
                     )
                 stream.seek(0)
                 array = np.lib.format.read_array(stream, allow_pickle=False)
+            if array.size and not array.nbytes:
+                raise ValueError(f"{member.filename} claims values of no size")
             arrays[member.filename.removesuffix(".npy")] = _as_rows(array)
         matrices = [name for name, array in arrays.items() if array.ndim == 2]
         if len(matrices) == 1 and (len(arrays[matrices[0]]) > 1 or _named(arrays, ID_NAMES)):
@@ -117,7 +119,7 @@ def _from_matrix(matrix: np.ndarray, others: dict[str, np.ndarray], path: PathLi
         return as_text(others.pop(name).astype(str), f"{path}: {name!r}")
 
     name = _named(others, [*ID_NAMES, "name"])
-    ids = text(name) if name else row_numbers(len(matrix) if matrix.size else 0)
+    ids = text(name) if name else row_numbers(len(matrix) if matrix.nbytes else 0)
     columns = {}
     if name := _named(others, [*SPEAKER_NAMES, "label"]):
         columns["speaker"] = text(name).replace("", None)

@@ -10,6 +10,7 @@ import numpy as np
 
 from dskv.data.arrays import Rows, row_runs
 from dskv.errors import InputError
+from dskv.formats.mapped import read_scattered
 
 MEMORY_BYTES = 64 << 20
 
@@ -41,6 +42,12 @@ class _SpooledRows:
             self._file.seek(start * self.shape[1] * self.dtype.itemsize)
             self._file.readinto(values.reshape(-1).view(np.uint8).data)
         return values
+
+    def gather(self, rows: np.ndarray) -> np.ndarray:
+        values = np.empty((len(rows), self.shape[1] * self.dtype.itemsize), np.uint8)
+        with self._lock:
+            read_scattered(self._file, rows.astype(np.int64) * values.shape[1], values)
+        return values.view(self.dtype)
 
 
 def spool(batches: Iterable[tuple[Any, np.ndarray]]) -> tuple[list[Any], Rows]:

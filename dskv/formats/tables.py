@@ -22,6 +22,7 @@ from dskv.formats.text import LINE, SPACES, WORD, blocks, split_columns
 TABLE_SUFFIXES = (".csv", ".tsv", ".parquet")
 MAX_COLUMNS = 20_000
 SAMPLE_ROWS = 40
+PARQUET_RUN_BYTES = 64 << 20
 
 
 @dataclass(frozen=True)
@@ -120,7 +121,12 @@ class Table:
                 return scan[run].collect().with_row_index(LINE, run.start + 1)
 
         with scan_parquet(self.path) as scan:
-            return [partial(read, run) for run in spans(scan.select(pl.len()).collect().item(), 1 << 20)]
+            count = scan.select(pl.len()).collect().item()
+            if count > max(1 << 24, 64 * local_copy(self.path).stat().st_size):
+                raise ValueError(f"it claims {count:,} rows, far more than it has bytes")
+            # Any run costs a whole group of rows, and pandas puts a million in one, so runs are long.
+            row_bytes = int(scan.head(1).collect().estimated_size())
+        return [partial(read, run) for run in spans(count, max(1, PARQUET_RUN_BYTES // max(64, row_bytes)))]
 
     def fault(self, frame: pl.DataFrame, row: int, cause: str) -> InputError:
         return InputError(f"{self.path}, {'line' if self.separator else 'row'} {frame[LINE][row]:,}: {cause}")

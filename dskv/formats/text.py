@@ -24,6 +24,7 @@ WORD = r"[^ \t]+"
 LINE = "LINE"
 # An id may start with #, so a comment needs a space after it.
 _COMMENT = re.compile(rb"^ *#+(?: .*)?$", re.MULTILINE)
+_ENDS_MARK = re.compile(rb"#(?![^ \n])")  # Much quicker to look for.
 
 
 def blocks(
@@ -45,7 +46,8 @@ def blocks(
             block = _require_text(block, line, path)
             if max(map(len, rest)) == MAX_LINE_BYTES:
                 raise InputError(f"{path}: a line is over the limit of {MAX_LINE_BYTES >> 20} MB; split it")
-            yield line, _COMMENT.sub(b"", block) if comments and b"#" in block else block
+            has_comments = comments and b"#" in block and _ENDS_MARK.search(block)
+            yield line, _COMMENT.sub(b"", block) if has_comments else block
             line += _count_lines(block)
 
 

@@ -19,7 +19,6 @@ from dskv.formats.layouts import FORMATS, HDF5_IDS, LABELS, SUBMISSION, Reading,
 from dskv.formats.tables import Table, first_true, open_table
 from dskv.formats.text import SPACES
 
-__all__ = ["FORMATS", "read_scores", "read_submission", "read_trials", "submission_order"]
 _SIDES = ("model", "segment")
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
 
 import numpy as np
 import polars as pl
@@ -11,7 +11,6 @@ from dskv.data.arrays import Rows
 from dskv.data.embeddings import Embeddings
 from dskv.data.ids import row_numbers
 from dskv.data.locations import PathLike
-from dskv.data.paths import OpenedFile
 from dskv.data.streaming import map_ahead
 from dskv.errors import InputError
 from dskv.formats.cells import is_in_thousands, is_number, not_a_number, plain, to_numbers, typed
@@ -143,60 +142,38 @@ def _require_lengths(table: Table, frame: pl.DataFrame, lengths: pl.Series, dim:
         raise table.fault(frame, row, f"the vector {cause}; extract it again")
 
 
-@dataclass(frozen=True)
-class _ParquetRows:
-    """Vectors read from a Parquet file on demand. A gap becomes NaN, which is refused where it is used."""
-
-    table: Table
-    file: OpenedFile
-    columns: list[str]
-    shape: tuple[int, ...]
-    dtype: np.dtype
-
-    def __getitem__(self, rows: slice) -> np.ndarray:
-        start, stop, _ = rows.indices(self.shape[0])
-        with self.file.unchanged() as path, scan_parquet(path) as scan:
-            frame = (
-                scan.select(pl.selectors.by_name(self.columns)).slice(start, max(0, stop - start)).collect()
-            )
-        column = frame.to_series()
-        if not column.dtype.is_nested():
-            return frame.to_numpy(order="c").astype(self.dtype, copy=False)
-        lists = column.cast(pl.List(pl.Float32 if self.dtype == np.float32 else pl.Float64))
-        dim = self.shape[1] or len(lists.fill_null([])[0])
-        numbered = frame.with_row_index(LINE, start + 1)
-        _require_lengths(self.table, numbered, lists.list.len(), dim)
-        return lists.list.to_array(dim).to_numpy()
-
-
 def _read_parquet(table: Table) -> tuple[pl.DataFrame, Rows]:
-    opened = OpenedFile.of(table.path)
+    """The other columns, and the vectors. They are decoded once, since any row costs its whole group."""
     with scan_parquet(table.path) as scan:
-        schema = scan.collect_schema()
-        stored = dict(zip(table.names, schema.names(), strict=True))
-        types = {name: getattr(schema[stored[name]], "inner", schema[stored[name]]) for name in stored}
-        lists = [name for name in stored if schema[stored[name]].is_nested() and types[name].is_numeric()]
-        lists = [name for name in table.find(_LIST_NAMES) if name in lists] or lists
-        if len(lists) > 1:
-            raise InputError(
-                f"{table.path}: {lists[0]!r} and {lists[1]!r} both hold vectors; name one `vector`"
-            )
-        names = lists or _dimension_columns(table)
-        for name in (name for name in names if not types[name].is_numeric()):
-            raise InputError(f"{table.path}: the column {name!r} holds {types[name]}; store it as numbers")
-        chosen = set(names)
-        others = [name for name in stored if name not in chosen and not schema[stored[name]].is_nested()]
-        numbers = pl.int_range(1, pl.len() + 1).alias(LINE)
-        rest = scan.select(
-            numbers, *(pl.selectors.by_name(stored[name]).alias(name) for name in others)
-        ).collect()
-    if rest.is_empty():
-        raise InputError(f"{table.path} has no rows: check the step that wrote it")
-    dtype = np.dtype(
-        np.float32 if all(types[name] in (pl.Float16, pl.Float32) for name in names) else np.float64
-    )
-    rows = _ParquetRows(table, opened, [stored[name] for name in names], (len(rest), 0), dtype)
-    return rest, replace(rows, shape=(len(rest), rows[:1].shape[1]))
+        types = dict(zip(table.names, scan.collect_schema().dtypes(), strict=True))
+    inner = {name: getattr(dtype, "inner", dtype) for name, dtype in types.items()}
+    lists = [name for name in types if types[name].is_nested() and inner[name].is_numeric()]
+    lists = [name for name in table.find(_LIST_NAMES) if name in lists] or lists
+    if len(lists) > 1:
+        raise InputError(f"{table.path}: {lists[0]!r} and {lists[1]!r} both hold vectors; name one `vector`")
+    names = lists or _dimension_columns(table)
+    for name in (name for name in names if not (lists or types[name].is_numeric())):
+        raise InputError(f"{table.path}: the column {name!r} holds {types[name]}; store it as numbers")
+    dtype = pl.Float32 if all(inner[name] in (pl.Float16, pl.Float32) for name in names) else pl.Float64
+    chosen = set(names)
+    others = [LINE, *(name for name in types if name not in chosen and not types[name].is_nested())]
+
+    def converted(frame: pl.DataFrame) -> tuple[pl.DataFrame, pl.Series | pl.DataFrame]:
+        return frame[others], frame[names[0]].cast(pl.List(dtype)) if lists else frame[names].cast(dtype)
+
+    def batches() -> Iterator[tuple[pl.DataFrame, np.ndarray]]:
+        """A gap becomes NaN, which is refused where it is used."""
+        dim = 0
+        for rest, vectors in table.batches(converted):
+            if isinstance(vectors, pl.DataFrame):
+                yield rest, vectors.to_numpy(order="c")
+                continue
+            dim = dim or vectors[:1].list.len()[0] or 0
+            _require_lengths(table, rest, vectors.list.len(), dim)
+            yield rest, vectors.list.to_array(dim).to_numpy()
+
+    rests, vectors = spool(batches())
+    return pl.concat(rests), vectors
 
 
 def write_vector_table(embeddings: Embeddings, path: PathLike, overwrite: bool) -> None:

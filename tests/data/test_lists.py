@@ -32,7 +32,7 @@ def test_batches_are_numbered_in_order_of_first_appearance(batches):
 
 @pytest.mark.parametrize("share", [0, 100])
 @given(own=PAIRS, wanted=PAIRS)
-def test_trials_are_found_by_table_and_by_join(share, own, wanted):
+def test_trials_are_found_by_table_and_by_sorting(share, own, wanted):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(trials, "TABLE_FROM_SHARE", share)
         patch.setattr(trials, "RUN_TRIALS", 2)
@@ -48,6 +48,11 @@ def test_a_grid_of_more_cells_than_32_bits_count():
     ids, last = pl.int_range(1 << 17, eager=True).cast(pl.String), (1 << 17) - 1
     own = trials.TrialList(ids, ids, np.int32([0, 1 << 15, last]), np.int32([0, 0, last]))
     assert (own.count_repeats(), own.places_of(own.take(np.array([2, 1, 0]))).tolist()) == (0, [2, 1, 0])
+
+
+def test_codes_too_wide_to_share_a_number_with_their_places():
+    wanted, held = np.array([-1, 1 << 61, 5, 7]), np.array([5, 6, 1 << 61])
+    assert trials._search(wanted, held, 1 << 62).tolist() == [-1, 2, 0, -1]
 
 
 def test_a_repeat_with_another_score_is_named():

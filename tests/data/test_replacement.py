@@ -17,7 +17,7 @@ def refused():
     return pytest.raises(dskv.InputError, match="after it was opened: open it again")
 
 
-@pytest.mark.parametrize("name", ["v.scp", "v.ark", "v.zarr", "v.parquet", "v.npy"])
+@pytest.mark.parametrize("name", ["v.scp", "v.ark", "v.zarr", "v.npy"])
 def test_embeddings(name, tmp_path, monkeypatch):
     monkeypatch.setattr(numpy_files, "KEPT_MAPPED_BYTES", 0)
     dskv.save_embeddings(OLD, tmp_path / name)

@@ -61,6 +61,14 @@ def test_data_that_the_file_does_not_hold_is_refused(file, options, message):
         read_scores(path)
 
 
+def test_scores_that_were_never_written_are_not_zeros(file):
+    path = file(**IDS)
+    with h5py.File(path, "a") as output:
+        output.create_dataset("scores", (2, 3), "f4", chunks=(1, 3))[0] = 1
+    with pytest.raises(InputError, match="never written"):
+        read_scores(path)
+
+
 def test_damage_that_would_hang_the_library_is_refused(file, monkeypatch):
     path = file(modelset=["unused", "m"], segset=IDS["segset"], scores=SCORES, score_mask=MASK)
     assert read_scores(path).trials.models.to_list() == ["m"]

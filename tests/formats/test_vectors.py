@@ -11,7 +11,7 @@ from hypothesis.extra.numpy import arrays
 
 from dskv.data.embeddings import Embeddings
 from dskv.errors import InputError
-from dskv.formats import mapped, numpy_files, spool
+from dskv.formats import mapped, numpy_files, spool, tables
 from dskv.formats.vectors import read_embeddings, write_embeddings
 
 IDS = ["007", "a/b.wav", "é"]
@@ -31,6 +31,7 @@ def assert_is_the_set(embeddings):
     np.testing.assert_array_equal(embeddings.vectors[:], VALUES)
     np.testing.assert_array_equal(embeddings.vectors[1:2], VALUES[1:2])
     assert embeddings.vectors[1:1].shape == (0, 2)
+    np.testing.assert_array_equal(embeddings.take(np.array([2, 0])).vectors[:], VALUES[[2, 0]])
 
 
 @pytest.mark.parametrize("small_memory", [False, True])
@@ -41,6 +42,7 @@ def test_round_trips(tmp_path, monkeypatch, name, small_memory):
     if small_memory:
         monkeypatch.setattr(spool, "MEMORY_BYTES", 0)
         monkeypatch.setattr(numpy_files, "KEPT_MAPPED_BYTES", 0)
+        monkeypatch.setattr(tables, "PARQUET_RUN_BYTES", 0)
     write_embeddings(SET, tmp_path / name)
     embeddings = read_embeddings(tmp_path / name)
     assert_is_the_set(embeddings)
@@ -164,6 +166,7 @@ TWO = record("a", [1, 2]) + record("b", [3, 4])
         ("a.ark", TWO + record("c", [1, 2, 3]), "entry 'c': it has 3 dimensions where the first has 2"),
         ("a.ark", TWO + record("a", [1, 2]), "'a' appears twice"),
         ("a.ark", b"a \0BFV \4\xff\xff\xff\x7f", "the header claims"),
+        pytest.param("a.ark", b"a [ " + b"1 " * 20_000 + b"]\n", "over the limit", id="wide"),
         ("a.ark", b"a [ 1 2 ]\nb [ 3", "entry 'b': .* truncated"),
         ("a.ark", b"a [\n 1 2\n 3 4 ]\n", "2 x 2 matrix"),
         ("a.scp", b"a touch ran |\n", "line 1: .* shell command"),
@@ -190,6 +193,17 @@ def test_bad_files_are_refused_up_front(tmp_path, name, content, message):
     (tmp_path / name).write_bytes(content)
     with pytest.raises(InputError, match=f"{name}.*{message}"):
         read_embeddings(tmp_path / name)
+
+
+def test_a_parquet_footer_that_claims_a_billion_rows_is_refused(tmp_path):
+    pl.DataFrame({"vector": [[1.0, 2]] * 37}).write_parquet(path := tmp_path / "a.parquet")
+    content = path.read_bytes()
+    start = len(content) - 8 - int.from_bytes(content[-8:-4], "little")
+    # Thrift's 37 and 1,000,000,000.
+    footer = content[start:-8].replace(b"\x16\x4a", b"\x16\x80\xa8\xd6\xb9\x07")
+    path.write_bytes(content[:start] + footer + struct.pack("<i", len(footer)) + b"PAR1")
+    with pytest.raises(InputError, match="cannot read it as Parquet"):
+        read_embeddings(path)
 
 
 def test_bad_numpy_and_parquet_files_are_refused(tmp_path):

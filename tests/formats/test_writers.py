@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 
 from dskv.data.trials import ScoreList, TrialList
 from dskv.errors import InputError
-from dskv.formats.trials import FORMATS, read_scores, read_trials
+from dskv.formats.layouts import FORMATS
+from dskv.formats.trials import read_scores, read_trials
 from dskv.formats.writers import check_format, write_scores, write_trials
 
 KEY = TrialList(

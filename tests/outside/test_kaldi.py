@@ -85,7 +85,7 @@ def test_a_transform_with_no_mean_and_no_length_norm(has_offset, cli, tmp_path):
     matrix = read_matrix("transform.mat")[:, : 40 + has_offset]
     (tmp_path / "t.mat").write_bytes(matrix_bytes(matrix, False))
     words = ("import-kaldi", "--mean", "none", "--transform", tmp_path / "t.mat", "--no-length-norm")
-    assert "pass --dim" in cli(*words, "-o", tmp_path / "guess.zarr").err
+    assert "Pass --dim" in cli(*words, "-o", tmp_path / "guess.zarr").err
     assert "--dim gives 7" in cli.error(*words, "--dim", 7, "-o", tmp_path / "m.zarr")
     cli(*words, "--dim", 40, "-o", tmp_path / "m.zarr")
     vectors = dskv.read_embeddings("test.scp").vector.values.astype(float)
