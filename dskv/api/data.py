@@ -68,6 +68,8 @@ def save_embeddings(embeddings: Any, path: PathLike, *, text: bool = False, over
     """Write a `.zarr` store, or an `.ark`, `.scp`, `.npy`, `.npz`, `.parquet`, `.csv` or `.tsv` file."""
     data = as_embeddings(embeddings, "the embeddings")
     if names_store(path):
+        if text:
+            raise InputError(f"--text is for an .ark or .scp, but {path} names a store")
         return write_store(path, data.contents(), overwrite)
     from dskv.formats.vectors import write_embeddings
 

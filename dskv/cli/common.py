@@ -8,7 +8,7 @@ from typing import Any
 
 from dskv.api.inputs import as_trials
 from dskv.api.scores import Scores, read_scores, require_score_name
-from dskv.data.store import is_store
+from dskv.data.store import is_store, names_store
 from dskv.data.trials import TrialList
 from dskv.errors import InputError
 
@@ -49,6 +49,8 @@ def open_scores(paths: Sequence[str], trials: TrialList | None, arguments: Names
 def check_score_output(path: str, arguments: Namespace) -> None:
     from dskv.formats.writers import check_format
 
+    if arguments.output_format and names_store(path):
+        raise InputError(f"--output-format describes a file, but {path} names a store: leave it out")
     check_format(path, arguments.output_format)
     require_score_name(path, arguments.output_format)
 

@@ -6,7 +6,7 @@ from typing import Any
 from dskv.api.data import save_embeddings
 from dskv.api.inputs import Labels, as_embeddings, as_enrolment, as_trials
 from dskv.api.scores import read_scores
-from dskv.cli.common import flag, layout, logger, print_json
+from dskv.cli.common import check_score_output, flag, layout, logger, print_json
 from dskv.data.arrays import row_runs
 from dskv.data.embeddings import Embeddings
 from dskv.data.store import is_store, names_store, open_store, write_store
@@ -28,8 +28,8 @@ def convert(arguments: Namespace) -> None:
         raise InputError(f"{source} is a model: dskv export-kaldi writes a PLDA model as Kaldi's files")
     if kind in ("features", "work"):
         raise InputError(f"{source} holds {kind}, which only dskv reads and has no other format")
-    if arguments.output_format and names_store(output):
-        raise InputError(f"--output-format describes a file, but {output} names a store")
+    if arguments.output_format:
+        check_score_output(output, arguments)
     if kind == "embeddings":
         _convert_embeddings(arguments)
     elif kind == "scores":

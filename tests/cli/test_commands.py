@@ -403,6 +403,8 @@ def test_a_slip_of_usage_gets_one_line_and_a_hint(command, expected, cli):
         ("import-kaldi --mean m --plda-norm none -o out.zarr", "needs --plda"),
         ("import dev.scp -o out.zarr --format kaldi", "--kind says"),
         ("import dev.scp -o out.zarr --text", "no option --text"),
+        ("export dev.scp -o out.zarr --text", "names a store"),
+        ("score test.scp -o out.zarr --output-format nist", "names a store"),
         ("export key.zarr -o out --text", "--text is for embeddings"),
         ("export spk2utt --kind enrolment -o out --output-format nist", "is for trials and scores"),
     ],
