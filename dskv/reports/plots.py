@@ -96,7 +96,10 @@ def plot_bayes_error(results: Results, ax: Axes | None = None) -> Axes:
     handles.append(Line2D([], [], color=GREY, linestyle="--", label="minimum"))
     handles.append(Line2D([], [], label=f"{FEWEST_ERRORS} false alarms", **_marker("v", GREY)))
     ax.set(xlim=log_odds[[0, -1]], ylim=(0, 1.25))
-    return _finished(ax, "Prior log odds", "Normalised Bayes error", handles)
+    # The curves of several systems leave no corner free for the legend, so it goes above if it can.
+    fits_above = 2 < len(named) < 12 and max(map(len, named)) <= LONGEST_NAME / 2
+    above = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "ncols": 2} if fits_above else {}
+    return _finished(ax, "Prior log odds", "Normalised Bayes error", handles, **above)
 
 
 def plot_distributions(analysis: Analysis, ax: Axes | None = None) -> Axes:
@@ -229,12 +232,12 @@ def _marker(marker: str, colour: str) -> dict[str, Any]:
     }
 
 
-def _finished(ax: Axes, x_label: str, y_label: str, handles: list[Any]) -> Axes:
+def _finished(ax: Axes, x_label: str, y_label: str, handles: list[Any], **placing: Any) -> Axes:
     ax.set(xlabel=x_label, ylabel=y_label)
     ax.grid(color="#e4e4e4", linewidth=0.6)
     ax.set_axisbelow(True)
     labels = [label(str(handle.get_label())) for handle in handles]
-    legend = ax.legend(handles, labels, fontsize="small", framealpha=0.9)
+    legend = ax.legend(handles, labels, fontsize="small", framealpha=0.9, **placing)
     for text in legend.get_texts():
         text.set(parse_math=False, usetex=False)
     return ax
