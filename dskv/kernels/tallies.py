@@ -7,6 +7,8 @@ import numpy as np
 
 from dskv.kernels.compile import kernel
 
+STRIP = 1024
+
 
 @kernel()
 def _bucket(value: float, low: float, scale: float, last: int) -> int:
@@ -113,26 +115,50 @@ def count_pairs(
     of its cell and the highest threshold that accepts it. Returns how many do.
     """
     (rows, columns, conditions), (row_units, column_units) = sides, units
-    count = 0
-    reached = np.empty(len(scores) + 1, scores.dtype)
-    for place in range(len(scores)):
-        score = scores[place]
-        if score != score:
-            continue
-        pair = np.int64(row_units[np.uint32(rows[place])])
-        if len(column_units):
-            other = np.int64(column_units[np.uint32(columns[place])])
-            high = max(pair, other)
-            pair = (high * (high + 1) >> 1) + min(pair, other)
-        cell = np.uint64(pair * n_conditions + conditions[place])
-        totals[cell, 0] += 1.0
-        if len(losses):
-            totals[cell, 1] += losses[place]
-        codes[count], reached[count] = cell, score
-        count += score >= grid[0]
-    for place in range(count):
-        codes[place] = codes[place] * len(grid) + _at_most(grid, 0, len(grid), reached[place]) - 1
-    return count
+    cells, reached = np.empty(STRIP, np.uint32), np.empty(STRIP + 1, scores.dtype)
+    steps, count = np.empty(STRIP, np.uint32), np.uint64(0)
+    # Each step is a loop of its own over a strip, so that none has a branch to guess.
+    for start in range(0, len(scores), STRIP):
+        part = slice(start, start + STRIP)
+        strip, loss, first, kept = scores[part], losses[part], count, np.uint64(0)
+        _cells(rows[part], columns[part], conditions[part], row_units, column_units, n_conditions, cells)
+        for place in range(len(strip)):
+            cell, score = cells[place], strip[place]
+            totals[cell, 0] += score == score
+            codes[first + kept], reached[kept] = cell, score
+            kept += np.uint64(score >= grid[0])
+        for place in range(len(loss)):
+            totals[cells[place], 1] += loss[place] if strip[place] == strip[place] else 0.0
+        steps[:], size = 0, np.uint32(len(grid))
+        while size > 1:
+            half = np.uint32(size >> 1)
+            for place in range(kept):
+                steps[place] += half * np.uint32(grid[np.uint32(steps[place] + half)] <= reached[place])
+            size -= half
+        for place in range(kept):
+            codes[first + place] = codes[first + place] * len(grid) + steps[place]
+        count += kept
+    return int(count)
+
+
+@kernel()
+def _cells(
+    rows: np.ndarray,
+    columns: np.ndarray,
+    conditions: np.ndarray,
+    row_units: np.ndarray,
+    column_units: np.ndarray,
+    n_conditions: int,
+    cells: np.ndarray,
+) -> None:
+    for place in range(len(rows)):
+        cells[place] = row_units[np.uint32(rows[place])]
+    for place in range(len(rows) if len(column_units) else 0):
+        one, other = np.int32(cells[place]), column_units[np.uint32(columns[place])]
+        high = np.int32((one + other + abs(one - other)) >> 1)
+        cells[place] = (high * (high + 1) >> 1) + (one + other - high)
+    for place in range(len(rows)):
+        cells[place] = cells[place] * n_conditions + conditions[place]
 
 
 @kernel()

@@ -149,14 +149,18 @@ class _Counting:
         count = tallies.count_pairs(
             scores, losses, sides, units, plan.n_conditions, plan.grid, self.totals, codes
         )
-        self.pending.append(codes[:count].copy())
+        # Narrow codes sort in half the time.
+        self.pending.append(codes[:count].astype(np.min_scalar_type(len(self.totals) * len(plan.grid))))
         if sum(map(len, self.pending)) > max(KEPT_CODES, len(self.codes)):
             self.finish()
 
     def finish(self) -> PairCounts:
         if self.pending:
-            new = np.unique(np.concatenate(self.pending), return_counts=True)
-            (self.codes, self.counts), self.pending = tallies.merge_counts(self.codes, self.counts, *new), []
+            codes, counts = np.unique(np.concatenate(self.pending), return_counts=True)
+            self.codes, self.counts = tallies.merge_counts(
+                self.codes, self.counts, codes.astype(np.int64), counts
+            )
+            self.pending = []
         return PairCounts(self.totals, self.codes, self.counts)
 
 
