@@ -1,7 +1,8 @@
-"""SNNS at the size of the i-vector challenge."""
+"""SNNS at the size of the i-vector challenge, and other searches for neighbours."""
 
 import os
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -28,7 +29,7 @@ def plain_numpy(background, models, tests):
         return np.hstack(list(blocks)) / NEIGHBOURS
 
 
-def run(folder):
+def at_challenge_size(folder):
     task = challenge(folder)
     background, tests = task.dev.vectors, task.test.vectors[:]
     models = task.enroll.vectors[:].reshape(-1, 5, task.dev.dim).mean(axis=1)
@@ -49,7 +50,34 @@ def run(folder):
     model = ["--train", "dev.scp", "--steps", "center,whiten,length-norm", "--scorer", "snns"]
     command = whole([*DSKV, "evaluate", *CHALLENGE_FILES, *labels, *model, "--neighbors", NEIGHBOURS], folder)
     table.time("dskv, whole: files, whitening, metrics", *command)
-    table.target("times as fast as plain NumPy", plain / seconds, at_least=2.5)
+    table.target("times as fast as plain NumPy", plain / seconds, at_least=4)
     table.target("times the floor", seconds / floor, at_most=1.5)
     table.target("GB, whole", command[1], at_most=1.5)
-    return [table]
+    return table
+
+
+def other_shapes():
+    vectors = np.random.default_rng(0).standard_normal((1_002_000, 256), np.float32)
+    background, models, tests = np.split(vectors, [1_000_000, 1_000_500])
+    gallery, probes = background[:100_000], background[-10_000:]
+
+    def small_sets():
+        return dskv.train(background, scorer="snns", neighbors=50).score(models, tests).to_numpy()
+
+    table = Table("Neighbours in other shapes, 256 dimensions")
+    for name, job, rows, columns in (
+        ("SNNS of 2,000, m = 50 of a million", small_sets, len(models) + len(tests), len(background)),
+        ("best 10 of 100,000, for 10,000", partial(best, gallery, probes, 10), len(gallery), len(probes)),
+        ("best 1,000 of those", partial(best, gallery, probes, 1000), len(gallery), len(probes)),
+    ):
+        seconds = table.time(name, best_time(job, 2, warm=False))
+        table.target("times the floor", seconds / product_floor(rows, columns, 256), at_most=3)
+    return table
+
+
+def best(gallery, probes, k):
+    return dskv.Backend().score(gallery, probes).top_k(k)
+
+
+def run(folder):
+    return [at_challenge_size(folder), other_shapes()]

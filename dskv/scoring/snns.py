@@ -21,6 +21,9 @@ if TYPE_CHECKING:
 MEASURES = ("cosine", "euclidean")
 # From this many background vectors, a set of under this share of them is quicker as a list.
 LISTS_FROM, LISTS_UNDER_SHARE = 1 << 17, 1 / 256
+# Larger lists take more room than bits, soon more than the background, so it is then read whole.
+STORED_LISTS_UNDER_SHARE = 1 / 32
+STORED_BATCH, STORED_BATCH_NEIGHBOURS = 1 << 13, 1 << 22
 
 
 @dataclass(frozen=True)
@@ -44,10 +47,21 @@ class Snns(Scorer):
         return tuple(dict.fromkeys((self.neighbors, *self.sweep)))
 
     @property
+    def is_stored(self) -> bool:
+        return not isinstance(self.background.vectors, np.ndarray)
+
+    @property
     def uses_lists(self) -> bool:
-        count = len(self.background)
-        is_sparse = count >= LISTS_FROM and max(self.sizes) < LISTS_UNDER_SHARE * count
-        return is_sparse or not isinstance(self.background.vectors, np.ndarray)
+        count, largest = len(self.background), max(self.sizes)
+        if self.is_stored:
+            return largest < STORED_LISTS_UNDER_SHARE * count
+        return count >= LISTS_FROM and largest < LISTS_UNDER_SHARE * count
+
+    @property
+    def least_batch(self) -> int:
+        """A background that stays in its store is read again for each batch."""
+        is_read_again = self.is_stored and self.uses_lists
+        return min(STORED_BATCH, STORED_BATCH_NEIGHBOURS // max(self.sizes)) if is_read_again else 1
 
     def prepared_bytes(self, dim: int) -> int:
         return 4 * self.neighbors if self.uses_lists else len(self.background) // 8
@@ -119,28 +133,13 @@ class _ShareKernel(PairKernel):
 
 class _ListKernel(_ShareKernel):
     def dense(self, rows: Prepared, columns: Prepared) -> np.ndarray:
-        from dskv.kernels.compile import uniform
-        from dskv.kernels.index_lists import dense_overlaps
+        from dskv.kernels.index_lists import dense_overlaps, inverted
 
-        shared = np.zeros((len(rows), len(columns)), np.float32)
-        dense_overlaps(uniform(rows.vectors), *columns.panels(_inverted), shared)
-        return self.finish(shared)
+        return self.finish(dense_overlaps(rows.vectors, columns.panels(inverted)))
 
     def pairs(
         self, rows: Prepared, columns: Prepared, row_index: np.ndarray, column_index: np.ndarray
     ) -> np.ndarray:
-        from dskv.kernels.compile import uniform
         from dskv.kernels.index_lists import listed_overlaps
 
-        shared, places = (
-            np.empty(len(row_index), np.float32),
-            (uniform(i, np.intp) for i in (row_index, column_index)),
-        )
-        listed_overlaps(uniform(rows.vectors), uniform(columns.vectors), *places, shared)
-        return self.finish(shared)
-
-
-def _inverted(sets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Every member of every set in ascending order, and the set that holds each."""
-    order = np.argsort(sets, axis=None)
-    return sets.ravel()[order], (order // sets.shape[1]).astype(np.int32)
+        return self.finish(listed_overlaps(rows.vectors, columns.vectors, row_index, column_index))

@@ -1,7 +1,11 @@
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import dskv
+from dskv.kernels.best import Pools, push_tile, scores_and_rows
+from dskv.kernels.compile import uniform
 from tests import oracles
 
 
@@ -16,6 +20,21 @@ def test_top_k_equals_a_stable_sort(one_set):
     order, found = np.argsort(-full.T, axis=1, kind="stable")[:, :70], scores.top_k(70).to_xarray()
     assert np.array_equal(found.model.values.astype(int), order)
     assert np.array_equal(found.score, np.take_along_axis(full.T, order, 1))
+
+
+@given(st.integers(1, 200), st.integers(1, 150), st.booleans(), st.data())
+def test_pools_keep_the_best_of_tiles_in_any_order(models, tests, by_row, data):
+    random, k = np.random.default_rng(models), data.draw(st.integers(1, models))
+    awkward = [-np.inf, -1e30, -1, -1e-44, -0.0, 0, 1e-44, 1, np.inf, np.nan]
+    scores = random.choice([*awkward, *random.standard_normal(20)], (models, tests)).astype(np.float32)
+    pools = Pools.empty(tests, k)
+    for first in random.permutation(np.arange(0, models, 70)):
+        tile = scores[first : first + 70]
+        push_tile(uniform(tile.T if by_row else tile), first, pools, by_row)
+    found, rows = scores_and_rows(np.sort(pools.keys)[:, : -k - 1 : -1])
+    order = np.argsort(-scores.T, axis=1, kind="stable")[:, :k]
+    assert np.array_equal(found, np.take_along_axis(scores.T, order, 1), equal_nan=True)
+    assert np.array_equal(rows, np.where(np.isnan(found), -1, order))
 
 
 def test_top_k_of_a_list_keeps_to_its_trials():

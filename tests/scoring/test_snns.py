@@ -9,9 +9,10 @@ from dskv.scoring.neighbours import NeighbourSearch, SplitSearch
 from tests import oracles
 
 
-@pytest.fixture(autouse=True, params=["bits", "lists", "lists from a store"])
+@pytest.fixture(autouse=True, params=["bits", "lists", "lists from a store", "bits from a store"])
 def representation(request, monkeypatch):
     monkeypatch.setattr("dskv.scoring.neighbours.PART_ROWS", 70)
+    monkeypatch.setattr("dskv.scoring.snns.STORED_LISTS_UNDER_SHARE", 2 * ("lists" in request.param))
     if request.param == "lists":
         monkeypatch.setattr("dskv.scoring.snns.LISTS_FROM", 0)
         monkeypatch.setattr("dskv.scoring.snns.LISTS_UNDER_SHARE", 2)
