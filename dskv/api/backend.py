@@ -16,9 +16,9 @@ from dskv.data.output import PathLike
 from dskv.data.paths import same_file
 from dskv.errors import InputError
 from dskv.scoring.enrolling import Groups
+from dskv.scoring.entries import Entries, transformed
 from dskv.scoring.model_store import load_model, save_model
 from dskv.scoring.plda import Plda
-from dskv.scoring.preparing import Entries, transformed
 from dskv.scoring.snns import Snns
 from dskv.scoring.sources import Comparison
 from dskv.scoring.system import System

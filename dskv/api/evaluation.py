@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from dskv.api.inputs import is_path
-from dskv.api.scores import Scores, keyed_arrays, read_scores
+from dskv.api.keys import keyed_arrays
+from dskv.api.scores import Scores, read_scores
 from dskv.errors import InputError
 from dskv.metrics.costs import Cost, as_numbers, choose_cost
 from dskv.metrics.result import FALSE_ALARM_RATES, Result, measure

@@ -1,20 +1,19 @@
 """Scores, whether they come from a back end, a store or a text file."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from dskv.api import planning
-from dskv.api.aligning import aligned, as_labels, axes_of, index_of, is_pandas, is_xarray
-from dskv.api.datasets import as_rows
-from dskv.api.inputs import Paths, as_trials, is_path
-from dskv.data.arrays import as_array, spans
-from dskv.data.output import PathLike, check_output
-from dskv.data.store import column_values, is_store, names_store, open_store, write_store
-from dskv.data.trials import ScoreList, TrialGrid, TrialList, Trials
+from dskv.api.inputs import Paths, as_trials
+from dskv.api.keys import is_trial_list, with_labels
+from dskv.api.saving import save_scores
+from dskv.data.output import PathLike
+from dskv.data.store import column_values, is_store, open_store
+from dskv.data.trials import TrialGrid, TrialList, Trials
 from dskv.engine import outputs
 from dskv.errors import InputError
 from dskv.metrics.costs import Cost, as_numbers, choose_cost
@@ -28,7 +27,6 @@ if TYPE_CHECKING:
 
     from dskv.api.search import Matches
 
-UNWRITTEN_SUFFIXES = (".npy", ".npz", ".ark", ".scp", ".json", ".pkl", ".pt", ".mat", ".nc", ".xlsx")
 logger = logging.getLogger("dskv")
 
 
@@ -95,7 +93,8 @@ class Scores:
             study = Study.of({"": self}, key, utt2spk, metadata)
             return study.analyse("", chosen, fa_rates, by, bootstrap).result
         if key is not None and not is_trial_list(key):
-            return self.described(measure(self._with_labels(key), chosen, is_llr, fa_rates))
+            keyed = with_labels(self.trials, self.to_numpy(), key)
+            return self.described(measure(keyed, chosen, is_llr, fa_rates))
         scores = self.under(key)
         planning.require_room(scores)
         return scores.described(measure(scores.keyed(), chosen, is_llr, fa_rates))
@@ -109,7 +108,7 @@ class Scores:
             if isinstance(self.trials, TrialList) and len(scores) < len(self):
                 logger.info("the key has %s of the %s scored trials", f"{len(scores):,}", f"{len(self):,}")
             return scores
-        keyed, trials = self._with_labels(key), self.trials
+        keyed, trials = with_labels(self.trials, self.to_numpy(), key), self.trials
         piece = ArrayPiece(keyed.scores, keyed.is_target, slice(0, keyed.scores.shape[0]))
         if isinstance(trials, TrialGrid):
             is_trial = np.ones((len(trials.models), len(trials.segments)), bool)
@@ -118,26 +117,6 @@ class Scores:
                 trials.models, trials.segments, rows.astype(np.int32), columns.astype(np.int32)
             )
         return self.on(replace(trials, is_target=piece.is_target()))
-
-    def _with_labels(self, labels: Any) -> KeyedArrays:
-        """Labels in the shape of `to_numpy()`, matched by id if they have ids."""
-        trials = self.trials
-        if is_xarray(labels) or is_pandas(labels):
-            models, segments = column_values(trials.models), column_values(trials.segments)
-            if isinstance(trials, TrialList):
-                axes = [index_of(models[trials.rows], segments[trials.columns])]
-            else:
-                axes = [index_of(models), index_of(segments)]
-                if is_xarray(labels) and labels.ndim == 2:
-                    is_turned = labels.dims[0] == "segment" or labels.dims[1] == "model"
-                    labels = labels.T if is_turned else labels
-            labels = aligned(labels, axes, "the labels", "the trials")
-        values = self.to_numpy()
-        if isinstance(trials, TrialGrid) and trials.triangle:
-            labels, above = as_array(labels, "the labels"), ~np.tri(len(values), dtype=bool)
-            if labels.shape == values.shape:
-                values, labels = values[above], labels[above]
-        return keyed_arrays(values, labels)
 
     def on(self, trials: Trials) -> "Scores":
         """The same trials in the same order, with other labels. What was computed is kept."""
@@ -228,24 +207,7 @@ class Scores:
 
     def save(self, path: PathLike, *, format: str | None = None, overwrite: bool = False) -> None:
         """A `.zarr` store, a `.parquet`, `.csv`, `.tsv` or `.h5` file, or else Kaldi-style text."""
-        from dskv.formats.writers import write_scores
-
-        require_score_name(path, format)
-        check_output(path, overwrite)
-        planning.require_room(self, path)
-        self.warn_of_self_trials()
-        if format is not None or not names_store(path):
-            return write_scores(self._batches(), path, format=format, overwrite=overwrite)
-        trials, about = self.labelled_trials(), self.source.about
-        contents = trials.contents()
-        contents.kind = "scores"
-        contents.attrs |= {"is_llr": about.is_llr, "is_symmetric": about.is_symmetric, "system": about.system}
-        if about.threshold is not None:
-            contents.attrs["threshold"] = about.threshold
-        if isinstance(trials, TrialList):
-            contents.variables["score"] = (("trial",), self.to_numpy())
-            return write_store(path, contents, overwrite)
-        outputs.save_matrix(self.source.matrix(), trials.triangle, contents, path, overwrite)
+        save_scores(self, path, format, overwrite)
 
     def labelled_trials(self) -> Trials:
         """The trials, with a key from the speakers if they have none and every speaker is known."""
@@ -253,64 +215,6 @@ class Scores:
         if isinstance(trials, TrialList) and isinstance(known, TrialGrid) and known.is_fully_labelled():
             return replace(trials, is_target=self.labels())
         return trials
-
-    def _batches(self) -> Iterator[ScoreList]:
-        trials = self.labelled_trials()
-        if isinstance(trials, TrialList):
-            values = self.to_numpy()
-            for part in spans(len(trials), outputs.BAND_TRIALS):
-                batch = trials.take(part)
-                yield ScoreList(values[part], batch, batch.is_target)
-            return
-        speakers = trials.speaker_codes() if trials.is_fully_labelled() else None
-        for band, scores in outputs.row_bands(self.source.matrix(), trials.triangle):
-            rows, columns = (index.ravel() for index in np.indices(scores.shape, np.int32))
-            rows += band.start
-            values = scores.ravel()
-            if trials.triangle:
-                above = np.flatnonzero(rows < columns)
-                rows, columns, values = rows[above], columns[above], values[above]
-            if len(values):
-                is_target = None if speakers is None else speakers[0][rows] == speakers[1][columns]
-                yield ScoreList(
-                    values, TrialList(trials.models, trials.segments, rows, columns, is_target), is_target
-                )
-
-
-def require_score_name(path: PathLike, format: str | None) -> None:
-    """Refuse a name that promises another format than the text that would be written."""
-    from dskv.formats.files import suffix
-
-    if format is None and suffix(path) in UNWRITTEN_SUFFIXES:
-        raise InputError(
-            f"{path}: scores are not written as {suffix(path)}; use .zarr, .parquet, .csv, .tsv, .h5 or .txt"
-        )
-
-
-def is_trial_list(key: Any) -> bool:
-    return is_path(key) or isinstance(key, TrialList) or hasattr(key, "data_vars")
-
-
-def keyed_arrays(scores: Any, is_target: Any) -> KeyedArrays:
-    if is_xarray(scores) and is_xarray(is_target):
-        try:
-            is_target = is_target.transpose(*scores.dims)
-        except ValueError as error:
-            raise InputError(f"the scores and the labels do not line up: {error}") from None
-    if axes := axes_of(scores):
-        is_target = aligned(is_target, axes, "the labels", "the scores")
-    values, labels = (
-        as_rows(array.data if is_xarray(array) else array, what)
-        for array, what in ((scores, "the scores"), (is_target, "the labels"))
-    )
-    labels = as_labels(labels) if isinstance(labels, np.ndarray) else labels
-    if values.shape != labels.shape or not values.shape:
-        raise InputError(f"scores of shape {values.shape} do not go with labels of shape {labels.shape}")
-    if values.dtype.kind not in "fiu":
-        raise InputError(f"scores must be real numbers, not {values.dtype}")
-    if isinstance(values, np.ndarray) and isinstance(labels, np.ndarray):
-        values, labels = values.ravel(), labels.ravel()
-    return KeyedArrays(values, labels)
 
 
 def read_scores(

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from dskv.api.inputs import Labels, Paths, as_trials
-from dskv.api.scores import Scores, is_trial_list
+from dskv.api.keys import is_trial_list
+from dskv.api.scores import Scores
 from dskv.api.sides import describe_sides
 from dskv.data.store import is_store, open_store
 from dskv.data.trials import TrialGrid, TrialList, Trials

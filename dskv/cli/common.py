@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from dskv.api.inputs import as_trials
-from dskv.api.scores import Scores, read_scores, require_score_name
+from dskv.api.saving import require_score_name
+from dskv.api.scores import Scores, read_scores
 from dskv.data.store import is_store, names_store
 from dskv.data.trials import TrialList
 from dskv.errors import InputError

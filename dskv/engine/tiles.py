@@ -55,9 +55,9 @@ def block_spans(length: int) -> list[slice]:
     return spans(length, _block_size(math.isqrt(SMALLEST_BLOCK * length)))
 
 
-def pieces_of(block: slice, length: int) -> list[slice]:
+def pieces_of(block: slice, length: int, least: int = 1) -> list[slice]:
     """The parts of a block that separate tasks prepare."""
-    size = _block_size(-(-length // PIECES_A_SIDE))
+    size = _block_size(max(least, -(-length // PIECES_A_SIDE)))
     return [slice(start, min(start + size, block.stop)) for start in range(block.start, block.stop, size)]
 
 
@@ -135,6 +135,7 @@ def run_pass(
     triangle: bool = False,
     tile_shape: tuple[int, ...] = TILE_SHAPE,
     resumable: bool = True,
+    aspect: float = 1,
 ) -> Any:
     """Give the consumer every tile or, with `triangle`, every tile that reaches above the diagonal."""
     held = graph.hold(consumer)
@@ -148,14 +149,14 @@ def run_pass(
             matrix.columns.blocks[columns],
             (tuple(row_spans[rows]), tuple(column_spans[columns]), triangle, tile_shape),
         )
-        for rows, columns in task_rectangles(matrix.shape)
+        for rows, columns in task_rectangles(matrix.shape, aspect)
         if not triangle or row_spans[rows][0].start < column_spans[columns][-1].stop - 1
     ]
     return graph.reduce(calls, consumer.merge, label, resumable)
 
 
-def task_rectangles(shape: tuple[int, int]) -> list[tuple[slice, slice]]:
-    """The blocks of each task. Near-square rectangles need the fewest vectors for their trials."""
+def task_rectangles(shape: tuple[int, int], aspect: float = 1) -> list[tuple[slice, slice]]:
+    """The blocks of each task, about `aspect` times as tall as wide. Squares need the fewest vectors."""
     row_spans, column_spans = map(block_spans, shape)
     wanted = min(TASK_TRIALS, max(SMALLEST_TASK, shape[0] * shape[1] // FEWEST_TASKS))
     tall = wide = 1
@@ -163,7 +164,7 @@ def task_rectangles(shape: tuple[int, int]) -> list[tuple[slice, slice]]:
         height, width = row_spans[:tall][-1].stop, column_spans[:wide][-1].stop
         if 2 * height * width > wanted or (height, width) == shape:
             break
-        if width == shape[1] or (height < width and height < shape[0]):
+        if width == shape[1] or (height < aspect * width and height < shape[0]):
             tall *= 2
         else:
             wide *= 2

@@ -115,7 +115,8 @@ def _combine(
 def _too_many(factors: list[_Factor]) -> InputError:
     return InputError(
         f"--by {','.join(factor.name for factor in factors)} gives too many conditions (the limit is "
-        f"{MAX_CONDITIONS:,}): use fewer columns, one side as in test.{factors[0].name}, or wider ranges"
+        f"{MAX_CONDITIONS:,}, from {MAX_KIND_PAIRS:,} pairs of values on a grid): use fewer columns, "
+        f"one side as in test.{factors[0].name.rpartition('.')[2]}, or wider ranges"
     )
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dskv.errors import InputError
+from dskv.errors import InputError, require_within
 
 FIGURES = ("eer", "min_dcf", "act_dcf", "cllr")
 LEVEL, DRAWS = 0.95, 1000
@@ -24,10 +24,8 @@ class Bootstrap:
     def __post_init__(self) -> None:
         if not 0.5 <= self.level < 1:
             raise InputError(f"the confidence level must be from 0.5 to below 1, as 0.95, not {self.level}")
-        if not FEWEST_DRAWS <= self.draws <= MAX_DRAWS:
-            raise InputError(f"--draws must be from {FEWEST_DRAWS} to {MAX_DRAWS:,}, not {self.draws}")
-        if self.seed < 0:
-            raise InputError(f"--seed cannot be negative, as {self.seed} is")
+        require_within("draws", self.draws, FEWEST_DRAWS, MAX_DRAWS)
+        require_within("seed", self.seed, 0)
 
     @classmethod
     def chosen(cls, ci: bool | float | None, draws: int, seed: int) -> "Bootstrap | None":

@@ -2,103 +2,38 @@
 
 import functools
 import itertools
+import operator
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import polars as pl
 
 from dskv.data.arrays import Rows, SelectedRows, spans
-from dskv.data.embeddings import Embeddings, checked, naming_faults
+from dskv.data.embeddings import Embeddings, naming_faults
 from dskv.data.ids import positions
-from dskv.data.store import StoredArray, StoreWriter
 from dskv.engine import graph
 from dskv.engine.graph import Call, Held
 from dskv.engine.settings import (
     active_client,
     chosen_work_folder,
-    is_too_large,
     should_spill,
     work_folder,
 )
 from dskv.engine.tiles import Matrix, Side, block_spans, pieces_of
-from dskv.engine.vectors import REDUCTION_ROWS, row_calls, rows_from
+from dskv.engine.vectors import row_calls, rows_from
 from dskv.scoring.enrolling import GroupedBlock, Groups, MeanScoreKernel
+from dskv.scoring.entries import Entries
 from dskv.scoring.normalisation import CrossNormalisedKernel, Normalisation, NormalisedKernel
 from dskv.scoring.prepared import Prepared
-from dskv.scoring.scorers import Batch, ReferenceSet, Scorer
+from dskv.scoring.scorers import Batch, Scorer
 from dskv.scoring.system import System
 from dskv.scoring.thin import LookUpKernel, ScoreAtOnce, held_bytes, is_thin
 from dskv.scoring.transforms import Chain, apply_chain
 
 STRIP_ROWS = 1024
 _ready_scorers: dict[int, tuple[tuple, Held]] = {}
-
-
-@dataclass(frozen=True)
-class Entries:
-    """The vectors of one side, and the part of the chain that they have yet to pass."""
-
-    ids: pl.Series
-    vectors: Rows
-    chain: Chain
-    origin: str
-    counts: np.ndarray | None = None
-    identities: pl.Series | None = None
-
-    @classmethod
-    def of(cls, system: System, side: Embeddings | Groups) -> "Entries":
-        """A set's vectors as they are, or one mean for each model."""
-        if isinstance(side, Embeddings):
-            return cls(side.ids, side.vectors, system.chain, side.origin)
-        before, after = ((), system.chain) if system.enroll_rule == "raw-mean" else (system.chain, ())
-        origin = f"the means of {side.origin}"
-        return cls(side.ids, side.means(before), after, origin, side.utterances, side.identities())
-
-
-def transformed(entries: Entries) -> ReferenceSet:
-    """The vectors after the chain, in memory."""
-    runs = spans(len(entries.ids), REDUCTION_ROWS)
-    with naming_faults(entries.ids, entries.origin):
-        parts = graph.compute(
-            row_calls(entries.vectors, runs, _transform, graph.hold(entries.chain)), "transform"
-        )
-    vectors = np.empty((len(entries.ids), parts[0].shape[1]), parts[0].dtype)
-    for run in reversed(runs):
-        vectors[run] = parts.pop()
-    return ReferenceSet(entries.ids if entries.identities is None else entries.identities, vectors)
-
-
-def _transform(vectors: np.ndarray, run: slice, chain: Chain) -> np.ndarray:
-    return apply_chain(chain, vectors)
-
-
-def as_background(entries: Entries) -> ReferenceSet:
-    """The same, but written to the work folder by the tasks if it is too large for each worker to hold."""
-    with naming_faults(entries.ids, entries.origin):
-        first = apply_chain(entries.chain, checked(entries.vectors[:1]))
-    shape = len(entries.ids), first.shape[1]
-    if not is_too_large(np.broadcast_to(first, shape)):
-        return transformed(entries)
-    from dskv.engine.sharing import Scratch
-
-    scratch = Scratch("background")
-    array, owned = StoreWriter(f"{scratch.folder}/vectors.zarr").create_rows(
-        "vector", ("row", "dim"), shape, first.dtype
-    )
-    calls = row_calls(
-        entries.vectors, spans(shape[0], owned), _write_rows, graph.hold((entries.chain, array))
-    )
-    with naming_faults(entries.ids, entries.origin):
-        graph.compute(calls, "transform")
-    weakref.finalize(array, id, scratch)  # The files last as long as the reference to them.
-    return ReferenceSet(entries.ids, array)
-
-
-def _write_rows(vectors: np.ndarray, run: slice, job: tuple[Chain, StoredArray]) -> None:
-    job[1][run] = apply_chain(job[0], vectors)
 
 
 def build_matrix(
@@ -231,7 +166,7 @@ class _Job:
         )
         cohort = self._cohort(as_models=not is_model) if normalise else None
         arguments = graph.hold(plan), self.scorer, self.held_normalisation, cohort, scoring
-        pieces = [pieces_of(run, len(identities)) for run in runs]
+        pieces = [pieces_of(run, len(identities), self.system.scorer.least_batch) for run in runs]
         with naming_faults(entries.ids, entries.origin):
             calls = iter(row_calls(entries.vectors, list(itertools.chain(*pieces)), _prepare, *arguments))
             return graph.persist_joined(
@@ -260,16 +195,16 @@ def _held_ready(scorer: Scorer, cache: Any) -> Held:
     """Laying a background out takes longer than a small job, so it is kept as long as its scorer is."""
     key, setting = id(scorer), (active_client(), str(cache))
     if scorer.reference() is None:
-        return _made(_ready, graph.hold(scorer), cache)
+        return _ready(scorer, cache)
     if key not in _ready_scorers:
         weakref.finalize(scorer, _ready_scorers.pop, key, None)
     if key not in _ready_scorers or _ready_scorers[key][0] != setting:
-        _ready_scorers[key] = setting, _made(_ready, graph.hold(scorer), cache)
+        _ready_scorers[key] = setting, _ready(scorer, cache)
     return _ready_scorers[key][1]
 
 
-def _ready(scorer: Scorer, cache: Any) -> Scorer:
-    return scorer.ready(cache)
+def _ready(scorer: Scorer, cache: Any) -> Held:
+    return _made(operator.methodcaller("ready", cache), graph.hold(scorer))
 
 
 def _prepare(
@@ -282,7 +217,7 @@ def _prepare(
     scoring: ScoreAtOnce | None,
 ) -> list[Prepared]:
     parts = []
-    for strip in spans(len(vectors), STRIP_ROWS):
+    for strip in spans(len(vectors), max(STRIP_ROWS, scorer.least_batch)):
         graph.checkpoint()
         counts, namesakes, in_cohort = (
             None if values is None else values[run][strip]

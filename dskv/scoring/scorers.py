@@ -63,6 +63,11 @@ class Scorer:
     def kernel(self) -> PairKernel:
         return PairKernel()
 
+    @property
+    def least_batch(self) -> int:
+        """How many vectors `prepare` should get at once, if each call has a large fixed cost."""
+        return 1
+
     def prepared_bytes(self, dim: int) -> int:
         """About how much memory a prepared vector takes, for input of this dimension."""
         return 4 * dim

@@ -12,8 +12,8 @@ from dskv.data.embeddings import Embeddings, naming_faults
 from dskv.errors import InputError, require_choice, require_within
 from dskv.metrics.costs import PRESETS, Cost
 from dskv.metrics.streams import SpeakerKey
+from dskv.scoring.entries import Entries, transformed
 from dskv.scoring.plda import Plda
-from dskv.scoring.preparing import Entries, transformed
 from dskv.scoring.system import System
 from dskv.training import covariances
 from dskv.training.clustering import QUANTILE, mean_shift

@@ -14,8 +14,8 @@ from dskv.data.embeddings import Embeddings
 from dskv.data.ids import row_numbers
 from dskv.engine.graph import added
 from dskv.kernels.losses import BINS
+from dskv.scoring.entries import Entries, transformed
 from dskv.scoring.plda import Plda
-from dskv.scoring.preparing import Entries, transformed
 from dskv.scoring.system import System
 from dskv.scoring.transforms import project, squared_lengths
 from dskv.training.covariances import Covariances, excess

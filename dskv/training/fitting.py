@@ -12,8 +12,8 @@ from dskv.data.embeddings import Embeddings, naming_faults
 from dskv.data.enrolment import Enrolment
 from dskv.errors import InputError, require_choice, require_within
 from dskv.scoring.enrolling import Groups
+from dskv.scoring.entries import Entries, as_background, transformed
 from dskv.scoring.normalisation import ADAPTIVE, DEFAULT_TOP, METHODS, Normalisation
-from dskv.scoring.preparing import Entries, as_background, transformed
 from dskv.scoring.scorers import Cosine, Euclidean
 from dskv.scoring.snns import Snns, check_neighbors
 from dskv.scoring.system import System

@@ -176,7 +176,7 @@ def test_the_command_takes_key_columns_and_tables(cli, files):
         ("--by duration --metadata utt2dur", "the models have no 'duration'; use test.duration"),
         ("--by lang --metadata utt2lang", "utt2lang names none of the models or tests"),
         ("--by speaker --utt2spk utt2spk --ci", "limited to 64 conditions"),
-        ("--draws 5", "--draws must be from 100"),
+        ("--draws 5", "--draws must be a whole number from 100"),
         ("--level 95", "confidence level"),
     ],
 )

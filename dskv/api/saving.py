@@ -1,0 +1,73 @@
+"""Writing scores to a store or a file."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from dskv.api import planning
+from dskv.data.arrays import spans
+from dskv.data.output import PathLike, check_output
+from dskv.data.store import names_store, write_store
+from dskv.data.trials import ScoreList, TrialList
+from dskv.engine import outputs
+from dskv.errors import InputError
+
+if TYPE_CHECKING:
+    from dskv.api.scores import Scores
+
+UNWRITTEN_SUFFIXES = (".npy", ".npz", ".ark", ".scp", ".json", ".pkl", ".pt", ".mat", ".nc", ".xlsx")
+
+
+def save_scores(scores: "Scores", path: PathLike, format: str | None, overwrite: bool) -> None:
+    from dskv.formats.writers import write_scores
+
+    require_score_name(path, format)
+    check_output(path, overwrite)
+    planning.require_room(scores, path)
+    scores.warn_of_self_trials()
+    if format is not None or not names_store(path):
+        return write_scores(_batches(scores), path, format=format, overwrite=overwrite)
+    trials, about = scores.labelled_trials(), scores.source.about
+    contents = trials.contents()
+    contents.kind = "scores"
+    contents.attrs |= {"is_llr": about.is_llr, "is_symmetric": about.is_symmetric, "system": about.system}
+    if about.threshold is not None:
+        contents.attrs["threshold"] = about.threshold
+    if isinstance(trials, TrialList):
+        contents.variables["score"] = (("trial",), scores.to_numpy())
+        return write_store(path, contents, overwrite)
+    outputs.save_matrix(scores.source.matrix(), trials.triangle, contents, path, overwrite)
+
+
+def require_score_name(path: PathLike, format: str | None) -> None:
+    """Refuse a name that promises another format than the text that would be written."""
+    from dskv.formats.files import suffix
+
+    if format is None and suffix(path) in UNWRITTEN_SUFFIXES:
+        raise InputError(
+            f"{path}: scores are not written as {suffix(path)}; use .zarr, .parquet, .csv, .tsv, .h5 or .txt"
+        )
+
+
+def _batches(scores: "Scores") -> Iterator[ScoreList]:
+    trials = scores.labelled_trials()
+    if isinstance(trials, TrialList):
+        values = scores.to_numpy()
+        for part in spans(len(trials), outputs.BAND_TRIALS):
+            batch = trials.take(part)
+            yield ScoreList(values[part], batch, batch.is_target)
+        return
+    speakers = trials.speaker_codes() if trials.is_fully_labelled() else None
+    for band, values in outputs.row_bands(scores.source.matrix(), trials.triangle):
+        rows, columns = (index.ravel() for index in np.indices(values.shape, np.int32))
+        rows += band.start
+        values = values.ravel()
+        if trials.triangle:
+            above = np.flatnonzero(rows < columns)
+            rows, columns, values = rows[above], columns[above], values[above]
+        if len(values):
+            is_target = None if speakers is None else speakers[0][rows] == speakers[1][columns]
+            yield ScoreList(
+                values, TrialList(trials.models, trials.segments, rows, columns, is_target), is_target
+            )
