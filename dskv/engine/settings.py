@@ -45,8 +45,15 @@ def total_threads() -> int:
 
 
 def is_too_large(matrix: Rows) -> bool:
-    """Whether a background is over what each worker should hold whole."""
-    return math.prod(matrix.shape) * matrix.dtype.itemsize > setting("background_bytes", BACKGROUND_BYTES)
+    """Whether a background is over what each worker should hold whole. Threads share one copy."""
+    size = math.prod(matrix.shape) * matrix.dtype.itemsize
+    if size <= setting("background_bytes", BACKGROUND_BYTES):
+        return False
+    if setting("background_bytes") is not None or active_client():
+        return True
+    from distributed.system import MEMORY_LIMIT
+
+    return size > MEMORY_LIMIT / 8
 
 
 def resident_bytes() -> int:

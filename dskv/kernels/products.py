@@ -128,9 +128,8 @@ def _add_term(builder: Any, left: Any, right: Any, total: Any) -> Any:
         narrow, wide = ir.VectorType(ir.IntType(16), count), ir.VectorType(element, count)
         products = builder.mul(*(builder.sext(builder.bitcast(side, narrow), wide) for side in (left, right)))
         halves = (total.type(list(range(first, count, 2))) for first in (0, 1))
-        return builder.add(
-            total, builder.add(*(builder.shuffle_vector(products, products, h) for h in halves))
-        )
+        even, odd = (builder.shuffle_vector(products, products, half) for half in halves)
+        return builder.add(total, builder.add(even, odd))
     return call("fmuladd", left, right, total)
 
 

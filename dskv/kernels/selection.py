@@ -20,10 +20,8 @@ def bits_at_least(typing: Any, values: Any, word: Any, bound: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         array, number = context.make_array(values)(context, builder, arguments[0]), arguments[1].type
-        start, bits = (
-            builder.mul(arguments[1], number(WORD_BITS)),
-            cgutils.alloca_once_value(builder, number(0)),
-        )
+        start = builder.mul(arguments[1], number(WORD_BITS))
+        bits = cgutils.alloca_once_value(builder, number(0))
 
         def compare(place: Any, lanes: int) -> Any:
             def load(data: Any) -> Any:
@@ -37,10 +35,8 @@ def bits_at_least(typing: Any, values: Any, word: Any, bound: Any) -> Any:
             return builder.bitcast(builder.fcmp_ordered(">=", load(array.data), bounds), ir.IntType(lanes))
 
         left = builder.sub(array.nitems, start)
-        with builder.if_else(builder.icmp_signed(">=", left, number(WORD_BITS)), likely=True) as (
-            whole,
-            part,
-        ):
+        is_whole = builder.icmp_signed(">=", left, number(WORD_BITS))
+        with builder.if_else(is_whole, likely=True) as (whole, part):
             with whole:
                 builder.store(compare(start, WORD_BITS), bits)
             with part, cgutils.for_range(builder, left) as loop:

@@ -7,6 +7,7 @@ import numpy as np
 
 from dskv.engine.tiles import Matrix, Tile, run_pass
 
+TALLEST_TASK = 64
 # For each run of tests, the keys of each test's best entries, in no order.
 Found = dict[tuple[int, int], np.ndarray]
 
@@ -23,7 +24,9 @@ def best_in_matrix(matrix: Matrix, k: int, triangle: bool) -> Best:
     """In a triangle every pair serves both of its vectors."""
     from dskv.kernels.best import NO_ENTRY, scores_and_rows
 
-    found = run_pass(matrix, _TopK(k, triangle), "search", triangle)
+    # Each task finds its tests' best afresh, so a large k wants tasks of many models and few tests.
+    aspect = 1 if triangle else min(k, TALLEST_TASK)
+    found = run_pass(matrix, _TopK(k, triangle), "search", triangle, aspect=aspect)
     keys = np.full((matrix.shape[1], k), NO_ENTRY)
     while found:
         (start, stop), part = found.popitem()
