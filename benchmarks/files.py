@@ -24,7 +24,7 @@ def run(folder):
         lists(folder, *CHALLENGE),
         lists(folder, 20_000, 200_000, 2_000_000, id_length=60),
         combining(folder),
-        vectors(folder, 500_000),
+        vectors(folder, 400_000),
     ]
 
 

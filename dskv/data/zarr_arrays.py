@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 import zarr
-from zarr.codecs import Crc32cCodec, Endian, ZstdCodec
+from zarr.codecs import Crc32cCodec, ZstdCodec
 from zarr.storage import FsspecStore, LocalStore, WrapperStore
 
 from dskv.data.locations import is_url
@@ -31,9 +31,15 @@ def open_array(location: str, name: str, writable: bool = False) -> zarr.Array:
         array = zarr.open_array(_store(location, True), path=name, mode="r+", zarr_format=3)
         return array.with_config({"write_empty_chunks": True})
     array = zarr.open_array(_ChunksRequired(_store(location, False)), path=name, mode="r", zarr_format=3)
-    if getattr(array.serializer, "endian", None) is Endian.big:
-        raise ValueError("its byte order is not the one that dskv writes")
+    is_big_endian = array.serializer and "big" in str(array.serializer.to_dict())
+    if is_big_endian or [*map(type, array.compressors)] != [*map(type, _compressors(array.dtype))]:
+        raise ValueError("it is not encoded as dskv writes it")
     return array
+
+
+def _compressors(dtype: np.dtype) -> list[Any]:
+    # Floats and bit sets barely compress.
+    return [Crc32cCodec()] if dtype.kind == "f" or dtype == np.uint64 else [ZstdCodec(level=1), Crc32cCodec()]
 
 
 def create_array(
@@ -45,7 +51,6 @@ def create_array(
     chunks: tuple[int, ...],
     shards: tuple[int, ...] | None,
 ) -> None:
-    is_float = np.dtype(dtype).kind == "f"
     zarr.create_array(
         _store(location, True),
         name=name,
@@ -55,9 +60,8 @@ def create_array(
         shards=shards,
         dimension_names=dims,
         # NaN, so that other readers do not take a gap for a score of zero.
-        fill_value=np.nan if is_float else None,
-        # Floats and bit sets barely compress.
-        compressors=[Crc32cCodec()] if is_float or dtype == "uint64" else [ZstdCodec(level=1), Crc32cCodec()],
+        fill_value=np.nan if np.dtype(dtype).kind == "f" else None,
+        compressors=_compressors(np.dtype(dtype)),
     )
 
 

@@ -1,5 +1,6 @@
 """Vectors that are read in place, from wherever they lie in binary files."""
 
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -48,11 +49,16 @@ class MappedRows:
         return result.view(self.dtype)
 
 
-def read_scattered(stream: Any, starts: np.ndarray, rows: Iterable[np.ndarray]) -> None:
+def read_scattered(stream: Any, starts: np.ndarray, rows: Iterable[Any]) -> None:
     """Fill each row of bytes from its own place in a file."""
+    descriptor = stream.fileno()
     for start, row in zip(starts.tolist(), rows, strict=True):
-        stream.seek(start)
-        if stream.readinto(row) != len(row):
+        if hasattr(os, "preadv"):  # Twice as quick on threads, but Windows lacks it.
+            size = os.preadv(descriptor, [row], start)
+        else:
+            stream.seek(start)
+            size = stream.readinto(row)
+        if size != len(row):
             raise EOFError("it is truncated")
 
 

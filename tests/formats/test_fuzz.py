@@ -190,6 +190,15 @@ def test_a_damaged_store_gives_its_own_values_or_none(tmp_path):
         replace_file(file, sample)
 
 
+@pytest.mark.parametrize(("name", "lost"), [("segment", "zstd"), ("vector", "crc32c")])
+def test_an_array_that_has_lost_a_codec_is_refused(tmp_path, name, lost):
+    write_embeddings(path := tmp_path / "a.zarr")
+    array = json.loads((file := path / name / "zarr.json").read_text())
+    file.write_text(json.dumps(array | {"codecs": [one for one in array["codecs"] if one["name"] != lost]}))
+    with pytest.raises(InputError, match="not encoded as dskv writes it"):
+        read_vectors(path)
+
+
 STORES = {
     "embeddings": (write_embeddings, read_vectors),
     "model": (lambda path: dskv.train(VECTORS, steps="center,length-norm").save(path), load_model),
