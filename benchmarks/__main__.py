@@ -9,17 +9,18 @@ import sys
 import tempfile
 from pathlib import Path
 
-JOBS = ("snns", "metrics", "scale", "plda", "asnorm", "dt", "intervals", "audio", "workers", "startup")
-ON_REQUEST = ("limits",)
+JOBS = ("snns", "metrics", "scale", "plda", "asnorm", "dt", "workers", "startup")
+JOBS += ("intervals", "audio", "training", "shapes", "files")
+# A module's `run`, or another function of it.
+ON_REQUEST = ("limits", "shapes.large", "files.large")
 # They pin OpenBLAS to an older kernel, which would halve the speed of the peers and the floor.
 SLOW_SETTINGS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument(
-        "jobs", nargs="*", metavar="JOB", help=f"{', '.join(JOBS)} (the default: all of these), or limits"
-    )
+    choices = f"{', '.join(JOBS)} (the default: all of these), or {', '.join(ON_REQUEST)}"
+    parser.add_argument("jobs", nargs="*", metavar="JOB", help=choices)
     jobs = parser.parse_args().jobs or JOBS
     if unknown := set(jobs) - {*JOBS, *ON_REQUEST}:
         parser.error(f"unknown job {unknown.pop()}")
@@ -30,8 +31,10 @@ def main():
 
     missed = 0
     for job in jobs:
+        module, _, function = job.partition(".")
+        run = getattr(importlib.import_module(f"benchmarks.{module}"), function or "run")
         with tempfile.TemporaryDirectory(prefix="dskv-benchmark-") as folder:
-            for table in importlib.import_module(f"benchmarks.{job}").run(Path(folder)):
+            for table in run(Path(folder)):
                 print(table, flush=True)
                 missed += table.missed
     print(f"{missed} targets missed, on {os.cpu_count()} cores")
