@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dskv
-from dskv.engine.tiles import block_spans, task_rectangles
+from dskv.engine.tiles import block_spans, group_by, pieces_of, task_rectangles, unsort
 from tests import oracles
 
 
@@ -17,6 +17,34 @@ def test_tasks_cover_the_matrix_once_and_stay_bounded(rows, columns):
         sides = [block_spans(size)[part] for size, part in zip((rows, columns), rectangle, strict=True)]
         assert np.prod([side[-1].stop - side[0].start for side in sides]) <= 2**30
     assert (covered == 1).all()
+
+
+@given(st.integers(1, 3_000_000), st.integers(1, 10_000))
+def test_pieces_cover_their_blocks_and_pairs_of_blocks_grow_with_the_side(length, least):
+    blocks = block_spans(length)
+    pieces = [piece for block in blocks for piece in pieces_of(block, length, least)]
+    assert [piece.start for piece in pieces] + [length] == [0] + [piece.stop for piece in pieces]
+    assert (len(blocks) - 1) ** 2 <= length / 256
+
+
+@given(st.lists(st.integers(0, 9)))
+def test_grouping_is_a_stable_sort(keys):
+    places, groups = group_by(np.array(keys, int), 10)
+    entries = unsort(np.arange(len(keys)), places)
+    assert [list(entries[group]) for group in groups] == [
+        [entry for entry, key in enumerate(keys) if key == wanted] for wanted in range(10)
+    ]
+
+
+@pytest.mark.parametrize("share", [0.0005, 0.05, 0.3])
+def test_a_list_of_any_density_has_the_scores_of_the_grid(share, monkeypatch):
+    monkeypatch.setattr("dskv.engine.tiles.TILE_SHAPE", (64, 128))
+    random = np.random.default_rng(0)
+    models, tests = random.standard_normal((1100, 6)), random.standard_normal((1500, 6))
+    backend = dskv.Backend().with_norm("zt", random.standard_normal((20, 6)))
+    rows, columns = np.divmod(random.integers(1100 * 1500, size=int(share * 1100 * 1500)), 1500)
+    listed = backend.score(models, tests, trials=dskv.trials(rows, columns)).to_numpy()
+    assert np.array_equal(listed, backend.score(models, tests).to_numpy()[rows, columns])
 
 
 @pytest.mark.parametrize("one_set", [True, False])

@@ -160,3 +160,13 @@ def test_cllr_and_actual_cost_of_many_float32_scores_are_those_of_the_definition
     nats = np.logaddexp(0, -targets).mean() + np.logaddexp(0, nontargets).mean()
     assert result.cllr == pytest.approx(nats / np.log(4), rel=1e-7)
     assert result.actual_rates == (((targets < np.log(99)).mean(), (nontargets >= np.log(99)).mean()),)
+
+
+def test_thresholds_ranked_a_part_at_a_time_give_the_same_curve(monkeypatch):
+    random = np.random.default_rng(0)
+    is_target = random.random(3000) < 0.5
+    scores = np.round(random.standard_normal(3000) + is_target, 2)
+    expected = dskv.evaluate(scores, is_target).det()
+    monkeypatch.setattr("dskv.metrics.counting.FEW_THRESHOLDS", 37)
+    found = dskv.evaluate(scores, is_target).det()
+    assert np.array_equal(found.p_fa, expected.p_fa) and np.array_equal(found.p_miss, expected.p_miss)
