@@ -14,7 +14,7 @@ from dskv.formats.files import reading
 
 WINDOW_BYTES = 16 << 20
 # Mapping a page costs more than reading a row, so rows further apart than this are read one by one.
-SCATTERED_BYTES = 8 << 10
+SCATTERED_BYTES = 64 << 10
 
 
 @dataclass(frozen=True)
