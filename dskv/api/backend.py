@@ -12,7 +12,7 @@ import numpy as np
 from dskv.api.inputs import as_counts, as_embeddings, as_enrolment, as_trials, is_path
 from dskv.api.scores import Scores
 from dskv.data.enrolment import Enrolment
-from dskv.data.output import PathLike
+from dskv.data.locations import PathLike
 from dskv.data.paths import same_file
 from dskv.errors import InputError
 from dskv.scoring.enrolling import Groups

@@ -14,7 +14,7 @@ from dskv.api.scores import Scores
 from dskv.api.systems import open_systems
 from dskv.data.embeddings import Embeddings
 from dskv.data.enrolment import Enrolment
-from dskv.data.output import PathLike
+from dskv.data.locations import PathLike
 from dskv.data.trials import TrialList
 from dskv.errors import InputError
 from dskv.metrics.costs import Cost, choose_cost

@@ -12,7 +12,7 @@ from dskv.api.datasets import embeddings_dataset, to_dataset, trials_dataset
 from dskv.api.inputs import Labels, Paths, as_embeddings, as_enrolment, as_trials, trial_list
 from dskv.data.arrays import as_array
 from dskv.data.ids import as_text
-from dskv.data.output import PathLike
+from dskv.data.locations import PathLike
 from dskv.data.simulation import simulate_embeddings
 from dskv.data.store import as_column, names_store, write_store
 from dskv.errors import InputError

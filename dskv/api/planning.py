@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dskv.data.output import PathLike, check_space
+from dskv.data.locations import PathLike
+from dskv.data.output import check_space
 from dskv.data.store import names_store
 from dskv.data.trials import TrialGrid, Trials
 from dskv.engine import outputs, tiles

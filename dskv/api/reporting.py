@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 from dskv.api.inputs import Paths
 from dskv.api.studies import Study
 from dskv.api.systems import Systems, open_systems
-from dskv.data.output import PathLike, check_output
+from dskv.data.locations import PathLike
+from dskv.data.output import check_output
 from dskv.errors import require_choice
 from dskv.metrics.analysis import Analysis
 from dskv.metrics.conditions import By

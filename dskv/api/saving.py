@@ -7,7 +7,8 @@ import numpy as np
 
 from dskv.api import planning
 from dskv.data.arrays import spans
-from dskv.data.output import PathLike, check_output
+from dskv.data.locations import PathLike
+from dskv.data.output import check_output
 from dskv.data.store import names_store, write_store
 from dskv.data.trials import ScoreList, TrialList
 from dskv.engine import outputs

@@ -11,7 +11,7 @@ from dskv.api import planning
 from dskv.api.inputs import Paths, as_trials
 from dskv.api.keys import is_trial_list, with_labels
 from dskv.api.saving import save_scores
-from dskv.data.output import PathLike
+from dskv.data.locations import PathLike
 from dskv.data.store import column_values, is_store, open_store
 from dskv.data.trials import TrialGrid, TrialList, Trials
 from dskv.engine import outputs

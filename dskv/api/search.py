@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from dskv.data.output import PathLike
+from dskv.data.locations import PathLike
 from dskv.data.store import column_values
 from dskv.data.trials import TrialGrid, TrialList
 from dskv.errors import InputError
@@ -68,7 +68,7 @@ class Matches:
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """A `.parquet` or `.csv` table, or else one with tabs."""
-        from dskv.formats.result_tables import write_table
+        from dskv.formats.table_output import write_table
 
         write_table(self.to_polars(), path, overwrite)
 

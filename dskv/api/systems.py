@@ -6,7 +6,7 @@ from typing import Any
 
 from dskv.api.inputs import is_path
 from dskv.api.scores import Scores, read_scores
-from dskv.data.output import PathLike
+from dskv.data.locations import PathLike
 from dskv.errors import InputError
 
 Systems = Mapping[str, Any] | Sequence[Any] | PathLike | Scores

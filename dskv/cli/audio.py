@@ -43,7 +43,7 @@ def extract(arguments: Namespace) -> None:
 
 def score_gmm(arguments: Namespace) -> None:
     from dskv.api import gmm
-    from dskv.formats.result_tables import write_table
+    from dskv.formats.table_output import write_table
 
     check_score_output(arguments.output, arguments)
     if arguments.choices and len(arguments.model) == 1:

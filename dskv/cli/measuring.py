@@ -26,7 +26,7 @@ def metric_options(arguments: Namespace) -> dict[str, Any]:
 
 def show_result(result: Result, arguments: Namespace) -> None:
     if arguments.det:
-        from dskv.formats.result_tables import write_table
+        from dskv.formats.table_output import write_table
 
         write_table(pl.DataFrame(vars(result.det())), arguments.det, arguments.overwrite)
     if result.system and not arguments.json:

@@ -11,7 +11,7 @@ from dskv.cli.scoring import chosen_scores, show_plan
 from dskv.data.locations import located
 from dskv.data.trials import TrialList
 from dskv.errors import InputError
-from dskv.formats.result_tables import write_table
+from dskv.formats.table_output import write_table
 
 PER_SYSTEM = ("enroll", "test", "model", "train", "cohort")
 

@@ -13,7 +13,6 @@ from typing import Any
 from dskv.data.locations import PathLike, is_url, located, reaching, remove_tree
 from dskv.errors import InputError
 
-__all__ = ["PathLike", "atomic_output", "atomic_store", "check_output", "check_space"]
 GROUP_FILE, LOCK_FILE = "zarr.json", "dskv.lock"
 # A staging folder that has had no lock for this long is what a stray writer left.
 SECONDS_TO_LOCK = 60

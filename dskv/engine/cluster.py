@@ -8,11 +8,10 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
 
-from dskv.data.output import PathLike
+from dskv.data.locations import PathLike
 from dskv.engine.settings import setting
 from dskv.errors import InputError, require_within
 
-__all__ = ["cluster"]
 LOST_WORKERS_A_TASK = 10
 
 

@@ -8,7 +8,16 @@ from dskv.data.arrays import Rows, spans
 from dskv.engine import graph
 from dskv.engine.graph import Call
 from dskv.engine.outputs import dense_matrix
-from dskv.engine.tiles import Block, Kernel, Matrix, block_spans, group_by, scores_at, task_rectangles, unsort
+from dskv.engine.tiles import (
+    Block,
+    Kernel,
+    Matrix,
+    block_spans,
+    group_by,
+    scattered,
+    scores_at,
+    task_rectangles,
+)
 
 # A list that covers one part in this many of its grid is quicker to look up than to sort into tasks.
 FULL_LIST = 8
@@ -24,7 +33,7 @@ def listed_scores(matrix: Matrix, rows: np.ndarray, columns: np.ndarray) -> np.n
     places, groups = group_by(
         rows // height * len(column_spans) + columns // width, len(row_spans) * len(column_spans)
     )
-    sides = [graph.share(unsort(side, places)) for side in (rows, columns)]
+    sides = [graph.share(scattered(side, places)) for side in (rows, columns)]
 
     calls, parts = [], []
     for row_blocks, column_blocks in task_rectangles(matrix.shape):

@@ -182,7 +182,7 @@ def scores_at(
     if len(rows) <= height:
         return kernel.dense(rows, columns).take(row_index.astype(np.intp) * len(columns) + column_index)
     places, groups = group_by(row_index // height, -(-len(rows) // height))
-    entries, pieces = unsort(row_index % height * len(columns) + column_index, places), []
+    entries, pieces = scattered(row_index % height * len(columns) + column_index, places), []
     for strip, group in zip(spans(len(rows), height), groups, strict=True):
         graph.checkpoint()
         if group.stop > group.start:
@@ -200,9 +200,10 @@ def group_by(keys: np.ndarray, count: int) -> tuple[np.ndarray, list[slice]]:
     return places, [slice(*run) for run in itertools.pairwise([0, *ends.tolist()])]
 
 
-def unsort(values: np.ndarray, order: np.ndarray) -> np.ndarray:
+def scattered(values: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """The reverse of `take(places)`."""
     result = np.empty_like(values)
-    result[order] = values
+    result[places] = values
     return result
 
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from dskv.data.output import PathLike
+from dskv.data.locations import PathLike
 from dskv.errors import InputError
 from dskv.experiment.outputs import Outputs
 from dskv.experiment.running import Outcome, run

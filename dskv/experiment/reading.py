@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from dskv.data.output import PathLike
+from dskv.data.locations import PathLike
 from dskv.errors import InputError
 from dskv.experiment import kinds, schema
 from dskv.experiment.fields import STREAM, existing

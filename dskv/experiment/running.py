@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from dskv.api.studies import Study
-from dskv.data.output import PathLike
+from dskv.data.locations import PathLike
 from dskv.engine.cluster import cluster
 from dskv.engine.settings import chosen_work_folder
 from dskv.experiment import kinds, schema
@@ -18,7 +18,7 @@ from dskv.experiment.outputs import Outputs, file_hash, file_name, recipe_hash, 
 from dskv.experiment.reading import read_experiment
 from dskv.experiment.systems import Systems
 from dskv.experiment.tables import laid_out
-from dskv.formats.result_tables import write_table
+from dskv.formats.table_output import write_table
 from dskv.metrics.analysis import Analysis
 from dskv.metrics.costs import Cost
 from dskv.metrics.intervals import Bootstrap

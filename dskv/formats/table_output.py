@@ -10,7 +10,7 @@ from dskv.data.arrays import Rows, spans
 from dskv.data.locations import PathLike
 from dskv.data.streaming import map_ahead
 from dskv.errors import InputError
-from dskv.formats.files import open_output, require_uncompressed, shown, staged
+from dskv.formats.files import open_output, require_uncompressed, shown, staged, suffix
 from dskv.formats.text import SPACES
 
 _NOT_A_WORD = r'^$|[\s\x00\ufeff]|^#+$|^".+"$|^[,;|]|[,;|]$'
@@ -76,3 +76,11 @@ def _write_parquet(frames: Iterable[pl.DataFrame], path: PathLike, overwrite: bo
             row_bytes = frame.estimated_size() / len(frame)
             rows = max(rows, min(1 << 18, int((8 << 20) / row_bytes)))
         pl.scan_parquet(parts, glob=False, hive_partitioning=False).sink_parquet(staging, row_group_size=rows)
+
+
+def write_table(table: pl.DataFrame, path: PathLike, overwrite: bool) -> None:
+    """As `.parquet` or `.csv`, or else with tabs."""
+    separator = {".parquet": None, ".csv": ","}.get(suffix(path), "\t")
+    for column in table.select(pl.col(pl.String)):
+        require_writable(column, separator, path)
+    write_frames([table], path, separator, header=True, overwrite=overwrite)

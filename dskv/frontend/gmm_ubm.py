@@ -16,7 +16,7 @@ from dskv.data.ids import positions
 from dskv.data.trials import TrialGrid, TrialList
 from dskv.engine import graph
 from dskv.engine.sharing import Scratch, stored
-from dskv.engine.tiles import Matrix, unsort
+from dskv.engine.tiles import Matrix, scattered
 from dskv.errors import InputError
 from dskv.frontend.mixture import Mixture
 from dskv.frontend.models import Ubm
@@ -190,4 +190,4 @@ class GmmScores:
             is_chosen = self.choices[rows] == place
             cuts = np.searchsorted(columns[is_chosen], np.arange(len(own.segments) + 1))
             scores[is_chosen] = stream.scores(rows[is_chosen], cuts[:-1], cuts[1:])
-        return unsort(scores, order)
+        return scattered(scores, order)

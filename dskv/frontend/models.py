@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from dskv.data.output import PathLike
+from dskv.data.locations import PathLike
 from dskv.errors import require_choice, require_within
 from dskv.scoring.model_store import save_model
 

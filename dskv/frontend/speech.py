@@ -15,7 +15,7 @@ import polars as pl
 
 from dskv.data.arrays import Rows, spans
 from dskv.data.embeddings import Embeddings
-from dskv.data.output import PathLike
+from dskv.data.locations import PathLike
 from dskv.data.store import Store, write_store
 from dskv.engine import graph
 from dskv.engine.graph import Call

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from dskv.engine.graph import added
-from dskv.engine.tiles import group_by, unsort
+from dskv.engine.tiles import group_by, scattered
 from dskv.kernels import tallies
 from dskv.kernels.counting import bucket_indices, sift_groups
 from dskv.metrics.counting import BUCKETS, Counts, Sums, bucket_range, require_both_classes, softplus
@@ -49,7 +49,7 @@ def count_by_condition(
     weights = equalising_weights(sizes)
 
     places, groups = group_by(conditions, count)
-    by_condition = unsort(values, places)
+    by_condition = scattered(values, places)
     own = [np.unique(by_condition[group], return_counts=True) for group in groups]
     thresholds, places, repeats = np.unique(values, return_inverse=True, return_counts=True)
     lookups = _Lookup.of([thresholds]), _Lookup.of([distinct for distinct, _ in own])

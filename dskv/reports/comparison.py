@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from dskv.data.output import PathLike
+from dskv.data.locations import PathLike
 from dskv.errors import InputError
 from dskv.formats.files import staged
 from dskv.metrics.intervals import FIGURES, Difference

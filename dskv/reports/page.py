@@ -16,7 +16,7 @@ from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from dskv.data.output import PathLike
+from dskv.data.locations import PathLike
 from dskv.data.store import command_line
 from dskv.errors import require_choice
 from dskv.formats.files import staged

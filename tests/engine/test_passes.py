@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dskv
-from dskv.engine.tiles import block_spans, group_by, pieces_of, task_rectangles, unsort
+from dskv.engine.tiles import block_spans, group_by, pieces_of, scattered, task_rectangles
 from tests import oracles
 
 
@@ -30,7 +30,7 @@ def test_pieces_cover_their_blocks_and_pairs_of_blocks_grow_with_the_side(length
 @given(st.lists(st.integers(0, 9)))
 def test_grouping_is_a_stable_sort(keys):
     places, groups = group_by(np.array(keys, int), 10)
-    entries = unsort(np.arange(len(keys)), places)
+    entries = scattered(np.arange(len(keys)), places)
     assert [list(entries[group]) for group in groups] == [
         [entry for entry, key in enumerate(keys) if key == wanted] for wanted in range(10)
     ]
