@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+import polars as pl
 
 from dskv.engine.tiles import Matrix, Tile, run_pass
 
@@ -36,14 +37,18 @@ def best_in_matrix(matrix: Matrix, k: int, triangle: bool) -> Best:
 
 
 def best_in_list(values: np.ndarray, rows: np.ndarray, columns: np.ndarray, tests: int, k: int) -> Best:
-    order = np.lexsort((rows, -values, columns))
-    repeat = (np.diff(rows[order], prepend=-1) == 0) & (np.diff(columns[order], prepend=-1) == 0)
-    order = order[~repeat]
-    rank = np.arange(len(order)) - np.searchsorted(columns[order], np.arange(tests))[columns[order]]
-    kept = order[rank < k]
+    trials = pl.LazyFrame({"test": columns, "score": values, "row": rows})
+    ranked = (
+        trials.filter(pl.col("score").rank("dense", descending=True).over("test") <= k)
+        .unique(["test", "row"])
+        .sort("test", "score", "row", descending=[False, True, False])
+        .with_columns(rank=pl.int_range(pl.len()).over("test"))
+        .filter(pl.col("rank") < k)
+        .collect()
+    )
     best = Best(np.full((tests, k), np.nan, values.dtype), np.full((tests, k), -1, np.int32))
-    places = columns[kept], rank[rank < k]
-    best.scores[places], best.rows[places] = values[kept], rows[kept]
+    places = ranked["test"].to_numpy(), ranked["rank"].to_numpy()
+    best.scores[places], best.rows[places] = ranked["score"].to_numpy(), ranked["row"].to_numpy()
     return best
 
 

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 import dskv
 from dskv.kernels.best import Pools, push_tile, scores_and_rows
 from dskv.kernels.compile import uniform
+from dskv.scoring.search import best_in_list
 from tests import oracles
 
 
@@ -60,3 +61,13 @@ def test_identification_rates():
     assert rates["miss_at_false_positive"]["0.1"] == pytest.approx(
         1 - (right[:, 0] & (best > threshold))[enrolled].mean()
     )
+
+
+@given(st.lists(st.tuples(st.integers(0, 5), st.integers(0, 2)), min_size=1), st.integers(1, 4), st.randoms())
+def test_the_best_of_a_list_with_ties_and_repeats(trials, k, random):
+    scores = {trial: random.choice([-np.inf, -0.0, 0.0, 1.0, np.inf]) for trial in trials}
+    best = best_in_list(np.array([scores[trial] for trial in trials]), *np.array(trials).T, 3, k)
+    for test in range(3):
+        expected = sorted((-score, row) for (row, column), score in scores.items() if column == test)[:k]
+        assert list(best.rows[test]) == [row for _, row in expected] + [-1] * (k - len(expected))
+        assert list(-best.scores[test, : len(expected)]) == [score for score, _ in expected]
