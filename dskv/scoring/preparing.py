@@ -33,6 +33,8 @@ from dskv.scoring.thin import LookUpKernel, ScoreAtOnce, held_bytes, is_thin
 from dskv.scoring.transforms import Chain, apply_chain
 
 STRIP_ROWS = 1024
+# Fewer vectors, with no background or cohort to meet, take less time to prepare than a task to schedule.
+QUICK_ROWS = 4096
 _ready_scorers: dict[int, tuple[tuple, Held]] = {}
 
 
@@ -166,7 +168,9 @@ class _Job:
         )
         cohort = self._cohort(as_models=not is_model) if normalise else None
         arguments = graph.hold(plan), self.scorer, self.held_normalisation, cohort, scoring
-        pieces = [pieces_of(run, len(identities), self.system.scorer.least_batch) for run in runs]
+        is_quick = background is None and not normalise
+        least = max(self.system.scorer.least_batch, QUICK_ROWS * is_quick)
+        pieces = [pieces_of(run, len(identities), least) for run in runs]
         with naming_faults(entries.ids, entries.origin):
             calls = iter(row_calls(entries.vectors, list(itertools.chain(*pieces)), _prepare, *arguments))
             return graph.persist_joined(
