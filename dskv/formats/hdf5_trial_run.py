@@ -28,4 +28,5 @@ if __name__ == "__main__":
 
         limit = MEMORY_BYTES + MEMORY_A_FILE_BYTE * path.stat().st_size
         resource.setrlimit(resource.RLIMIT_DATA, (limit, limit))
-    h5py.File(path, "r").visititems(visit)
+    # The parent takes the lock, and may hold it already if it has the file open.
+    h5py.File(path, "r", locking=False).visititems(visit)

@@ -69,6 +69,11 @@ def test_scores_that_were_never_written_are_not_zeros(file):
         read_scores(path)
 
 
+def test_a_file_that_the_caller_has_open_is_read(file):
+    with h5py.File(path := file(**IDS, scores=SCORES, score_mask=MASK), "a"):
+        assert read_scores(path).values.tolist() == [0.5, -2]
+
+
 def test_damage_that_would_hang_the_library_is_refused(file, monkeypatch):
     path = file(modelset=["unused", "m"], segset=IDS["segset"], scores=SCORES, score_mask=MASK)
     assert read_scores(path).trials.models.to_list() == ["m"]
