@@ -66,7 +66,7 @@ def _quote_text(condition: str, table: pl.DataFrame, origin: str) -> str:
                     f"{origin}: --where compares {name!r} with the number {value}, but that column is text, "
                     f"such as {example!r}: correct it, or write '{value}' to compare in alphabetical order"
                 )
-            if value in table.columns:
+            if value.strip('"') in table.columns or condition.startswith("(", match.end()):
                 return match.group()
         text = value[1:-1] if value[0] == "'" else value.strip('"').replace("'", "''")
         return f"\"{name}\" {operator} '{text}'"

@@ -20,6 +20,8 @@ DATA = dskv.embeddings(
         ("age >= 18 and age is not null", "bc"),
         ("room = age", "ac"),
         ("speaker < '1' and room < segment", "c"),
+        ('room < "segment"', "cd"),
+        ("segment < lower(room)", "ab"),
         ("room in ('b=1', 'c')", "bd"),
         ("segment != a AND (room = c OR age < 20)", "bd"),
     ],
