@@ -1,5 +1,6 @@
 """Vectors in CSV, TSV and Parquet tables: a list in one column, or a numbered column a dimension."""
 
+import logging
 import re
 from collections import defaultdict
 from collections.abc import Iterator
@@ -25,6 +26,7 @@ from dskv.formats.text import LINE
 _LIST_NAMES = [stem + s for stem in ("vector", "embedding", "value", "xvector", "emb") for s in ("", "s")]
 _TOTALS = ("Total", "Total:", "Totals", "TOTAL", "Grand Total", "Grand total")
 _LIST_ITEM = r"[^\s,\[\]]+"
+logger = logging.getLogger("dskv")
 
 
 def read_vector_table(path: PathLike) -> Embeddings:
@@ -38,7 +40,9 @@ def read_vector_table(path: PathLike) -> Embeddings:
         names = [] if typed(rest[first].cast(pl.String)).dtype.is_float() else [first]
     ids = unique_ids(table, rest, names[0]) if names else row_numbers(len(rest))
     if table.separator and ids[-1] in _TOTALS:
-        raise table.fault(rest, -1, f"{ids[-1]!r} looks like a row of totals; remove it, or rename the id")
+        logger.warning(
+            "%s", table.fault(rest, -1, f"{ids[-1]!r} is read as a vector; remove it if it is totals")
+        )
     return Embeddings(ids, vectors, metadata_columns(table, rest.drop(LINE, *names[:1])), str(path))
 
 
@@ -184,8 +188,6 @@ def write_vector_table(embeddings: Embeddings, path: PathLike, overwrite: bool) 
     for column in labels:
         if column.dtype == pl.String:
             require_writable(column, separator, path)
-    if separator and embeddings.ids[-1] in _TOTALS:
-        raise InputError(f"{path}: the id {embeddings.ids[-1]!r} would be read as totals; rename it")
 
     def frame(run: slice) -> pl.DataFrame:
         values = embeddings.read(run)

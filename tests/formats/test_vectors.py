@@ -176,7 +176,6 @@ TWO = record("a", [1, 2]) + record("b", [3, 4])
         ("a.csv", b"id,x0,x1\na,1,2\nb,3\n", "line 3: a value is missing"),
         ("a.csv", b"id,x0,x2\na,1,2\n", "dimension 1 is missing"),
         ("a.csv", b"id,values[3]\na,1 2\n", "line 2: the vector has 2 dimensions"),
-        ("a.csv", b"id,x0,x1\na,1,2\nTotal,1,2\n", "line 3: 'Total' looks like a row of totals"),
         ("a.csv", b"a;0,5;1.280,5\nb;1,5;2.100,5\n", "line 1: .* write numbers as 1234.5"),
         ("a.csv", b'id,x0,x1\na,"1,280.5",2\n', "line 2: .* thousands separator"),
         ("a.csv", b'id,x0,x1\na,"', "quote"),
@@ -252,3 +251,9 @@ def test_real_arks_agree_with_their_twins(real_data):
         assert binary.ids.equals(text.ids)
         np.testing.assert_allclose(binary.vectors[:], text.vectors[:], rtol=1e-6)
     assert read_embeddings(real_data / "vbx-kaldi/ES2005a.ark").vectors.shape == (1025, 256)
+
+
+def test_a_last_vector_called_total_is_kept_with_a_warning(tmp_path, caplog):
+    write_embeddings(Embeddings(pl.Series(["a", "b", "Total"]), VALUES), tmp_path / "a.csv")
+    np.testing.assert_array_equal(read_embeddings(tmp_path / "a.csv").vectors[:], VALUES)
+    assert "line 4: 'Total' is read as a vector" in caplog.text
