@@ -1,5 +1,6 @@
 """Embeddings, enrolment maps and trials as xarray Datasets."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -19,6 +20,8 @@ from dskv.errors import InputError
 
 if TYPE_CHECKING:
     import xarray
+
+logger = logging.getLogger("dskv")
 
 
 def read_embeddings(
@@ -69,7 +72,7 @@ def save_embeddings(embeddings: Any, path: PathLike, *, text: bool = False, over
     data = as_embeddings(embeddings, "the embeddings")
     if names_store(path):
         if text:
-            raise InputError(f"--text is for an .ark or .scp, but {path} names a store")
+            logger.warning("--text has no effect: it is for an .ark or .scp, and %s names a store", path)
         return write_store(path, data.contents(), overwrite)
     from dskv.formats.vectors import write_embeddings
 

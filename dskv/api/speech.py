@@ -1,5 +1,6 @@
 """Whatever a caller passes for audio or features, as the front end's own objects."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
@@ -29,6 +30,7 @@ APPLIES_WITH = {
 }
 SIDES = {"a": 1, "b": 2}
 LARGEST_FEATURE = 1e6
+logger = logging.getLogger("dskv")
 
 
 def as_model(value: Any, kind: type) -> Any:
@@ -66,18 +68,20 @@ class SpeechReader:
         if isinstance(speech, Features):
             require_settings(given, speech.settings, speech.index.origin)
             return speech
-        for name in given.keys() & APPLIES_WITH:
+        for name in sorted(given.keys() & APPLIES_WITH):
             other, values = APPLIES_WITH[name]
             if getattr(speech.settings, other) not in values:
-                raise InputError(f"--{name} goes with --{other} {' or '.join(values)}".replace("_", "-"))
+                logger.warning(
+                    f"--{name} has no effect without --{other} {' or '.join(values)}".replace("_", "-")
+                )
         return speech
 
     def require_used(self, *sets: Speech | None) -> None:
-        """Refuse labels and options that did nothing to any of a command's sets."""
+        """Refuse labels, and warn of options, that did nothing to any of a command's sets."""
         self.labels.require_used()
         if (self.channel is not None or self.skip_bad) and not any(isinstance(each, Audio) for each in sets):
             option = "--skip-bad" if self.channel is None else "--channel"
-            raise InputError(f"{option} is for audio, and these are features already: leave it out")
+            logger.warning("%s has no effect: it is for audio, and these are features already", option)
 
     def for_model(self, value: Any, ubm: Ubm, role: str = "the audio", where: str | None = None) -> Speech:
         """Speech with the features that `ubm` was trained on."""

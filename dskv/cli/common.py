@@ -26,7 +26,8 @@ def layout(arguments: Namespace, paths: Sequence[str], prefix: str = "") -> dict
     """The `format` and `columns` of whichever of these are not stores."""
     options = {name: getattr(arguments, prefix + name) for name in ("format", "columns")}
     for name in (name for name, value in options.items() if value and all(map(is_store, paths))):
-        raise InputError(f"{flag(prefix + name)} describes a file, but {paths[0]} is a store: leave it out")
+        cause = f"{paths[0]} is a store" if paths else f"there is no {'--key' if prefix else '--trials'}"
+        logger.warning("%s has no effect: it describes a file, and %s", flag(prefix + name), cause)
     return options
 
 
@@ -35,11 +36,16 @@ def flag(name: str) -> str:
 
 
 def chosen_trials(arguments: Namespace) -> TrialList | None:
-    return arguments.trials and as_trials(arguments.trials, **layout(arguments, [arguments.trials]))
+    return _listed(arguments.trials, arguments)
 
 
 def chosen_key(arguments: Namespace) -> TrialList | None:
-    return arguments.key and as_trials(arguments.key, **layout(arguments, [arguments.key], "key_"))
+    return _listed(arguments.key, arguments, "key_")
+
+
+def _listed(path: str | None, arguments: Namespace, prefix: str = "") -> TrialList | None:
+    options = layout(arguments, [path] if path else [], prefix)
+    return as_trials(path, **options) if path else None
 
 
 def open_scores(paths: Sequence[str], trials: TrialList | None, arguments: Namespace) -> list[Scores]:

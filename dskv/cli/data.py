@@ -16,8 +16,9 @@ from dskv.errors import InputError
 from dskv.formats.labels import write_enrolment, write_utt2spk
 from dskv.formats.writers import write_trials
 
+LABEL_OPTIONS = ("utt2spk", "metadata", "where", "write_utt2spk")
 OPTIONS_OF = {
-    ("embeddings",): ("utt2spk", "metadata", "where", "write_utt2spk", "text"),
+    ("embeddings",): (*LABEL_OPTIONS, "text"),
     ("trials", "scores"): ("format", "columns", "output_format"),
 }
 
@@ -28,7 +29,7 @@ def convert(arguments: Namespace) -> None:
         raise InputError(f"{source} is a model: dskv export-kaldi writes a PLDA model as Kaldi's files")
     if kind in ("features", "work"):
         raise InputError(f"{source} holds {kind}, which only dskv reads and has no other format")
-    if arguments.output_format:
+    if arguments.output_format and kind in ("trials", "scores"):
         check_score_output(output, arguments)
     if kind == "embeddings":
         _convert_embeddings(arguments)
@@ -49,15 +50,16 @@ def convert(arguments: Namespace) -> None:
 
 
 def _kind(arguments: Namespace) -> str:
-    """What the input holds. Options for another kind are refused."""
+    """What the input holds. An option for another kind gets a warning, and one of labels an error."""
     source = arguments.input
     kind = arguments.kind or (open_store(source).kind if is_store(source) else "embeddings")
     for kinds, options in OPTIONS_OF.items():
         for name in (name for name in options if kind not in kinds and getattr(arguments, name, None)):
             remedy = "" if is_store(source) else "; --kind says what a file holds"
-            raise InputError(
-                f"{flag(name)} is for {' and '.join(kinds)}, but {source} is read as {kind}{remedy}"
-            )
+            cause = f"it is for {' and '.join(kinds)}, and {source} is read as {kind}{remedy}"
+            if name in LABEL_OPTIONS:
+                raise InputError(f"{flag(name)} cannot be applied: {cause}")
+            logger.warning("%s has no effect: %s", flag(name), cause)
     return kind
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from dskv.api.inputs import Labels, as_embeddings, as_enrolment
 from dskv.api.planning import require_room
 from dskv.api.scores import Scores
-from dskv.cli.common import check_score_output, chosen_trials, given, print_json, save_scores, show
+from dskv.cli.common import check_score_output, chosen_trials, given, logger, print_json, save_scores, show
 from dskv.cli.measuring import metric_options, show_result
 from dskv.cli.training import chosen_backend
 from dskv.data.embeddings import Embeddings
@@ -86,7 +86,13 @@ def chosen_scores(
     is_cohort = arguments.norm not in (None, "none") and not arguments.cohort
     is_fitted = arguments.steps or arguments.scorer not in (None, "cosine", "euclidean")
     if arguments.train and not (is_fitted or is_cohort):
-        raise InputError("--train has nothing to fit: add --steps (center subtracts the mean) or --scorer")
+        logger.warning(
+            "--train has no effect without --steps (center subtracts the mean) or a trained --scorer"
+        )
+    if arguments.counts == "true" and not (
+        arguments.enroll_map or arguments.enroll_speakers or arguments.num_utts
+    ):
+        raise InputError("--counts true needs counts: pass --enroll-map, --enroll-speakers or --num-utts")
     labels = labels or Labels(arguments.utt2spk, arguments.metadata)
     enroll, test = _sides(arguments, labels)
     enroll_map = arguments.enroll_map and as_enrolment(arguments.enroll_map)

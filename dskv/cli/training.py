@@ -98,8 +98,6 @@ def _with_stored_cohort(backend: Backend, arguments: Namespace) -> Backend:
     if arguments.norm is None and arguments.top is None:
         return backend
     if arguments.norm == "none":
-        if arguments.top is not None:
-            raise InputError("--top goes with --norm as or as-cross, not none")
         return Backend(replace(backend.system, normalisation=None))
     if stored is None:
         raise InputError(

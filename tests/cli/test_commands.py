@@ -385,35 +385,56 @@ def test_a_slip_of_usage_gets_one_line_and_a_hint(command, expected, cli):
 @pytest.mark.parametrize(
     ("command", "option"),
     [
-        ("score test.scp -o out --format kaldi", "--format needs --trials"),
-        ("score test.scp -o out --trials key.zarr --format kaldi", "key.zarr is a store"),
         ("score test.scp -o out --iterations 0", "--iterations needs --train"),
-        ("score test.scp -o out --train dev.scp", "nothing to fit"),
-        ("score test.scp -o out --enroll-rule raw-mean", "--enroll-rule needs"),
-        ("score test.scp -o out --counts one", "--counts needs"),
-        ("score test.scp -o out --norm none --top 5", "--top"),
         ("score test.scp -o out --train dev.scp --steps center --cohort-means", "need --norm"),
-        ("metrics s --key-columns model=a", "--key-columns needs --key"),
-        ("metrics s --key key.zarr --key-format kaldi", "--key-format describes a file"),
         ("compare s s --key key --no-ci --draws 5", "--draws does not go with --no-ci"),
         ("fuse s s --weights 1,2 -o out.zarr --top 5", "--top needs --quality"),
         ("fuse s s --weights 1,2 -o out.zarr --c-fa 2", "fixed"),
         ("fuse test.scp test.scp --vectors -o out.npy --json", "--json does not go with --vectors"),
         ("calibrate s --key key -o out.zarr --output-format nist", "needs --scores"),
-        ("import-kaldi --mean m --plda-norm none -o out.zarr", "needs --plda"),
-        ("import dev.scp -o out.zarr --format kaldi", "--kind says"),
-        ("import dev.scp -o out.zarr --text", "no option --text"),
-        ("export dev.scp -o out.zarr --text", "names a store"),
         ("score test.scp -o out.zarr --output-format nist", "names a store"),
-        ("export key.zarr -o out --text", "--text is for embeddings"),
-        ("export spk2utt --kind enrolment -o out --output-format nist", "is for trials and scores"),
+        ("score test.scp -o out --counts true", "needs counts"),
+        ("export key.zarr -o out --where age=1", "--where cannot be applied"),
     ],
 )
-def test_an_option_that_would_do_nothing_is_refused(command, option, cli):
+def test_an_option_that_cannot_be_honoured_is_refused(command, option, cli):
     cli("import", "key", "--kind", "trials", "-o", "key.zarr")
     write("s", [(*row[:2], place % 7) for place, row in enumerate(lines("key"))])
     assert option in cli.error(*command.split())
     assert not list(Path().glob("out*"))
+
+
+@pytest.mark.parametrize(
+    ("command", "extra", "is_remarked"),
+    [
+        ("score test.scp", "--format kaldi", True),
+        ("score enroll.scp test.scp --enroll-map spk2utt --trials key.zarr", "--format kaldi", True),
+        ("score test.scp", "--train dev.scp", True),
+        ("score test.scp", "--counts one --enroll-rule raw-mean", False),
+        ("score test.scp", "--norm none --top 5", False),
+        ("score test.scp", "--steps= --train-where=", False),
+        ("export key.zarr", "--text", True),
+        ("export spk2utt --kind enrolment", "--output-format nist", True),
+    ],
+)
+def test_a_script_may_pass_an_option_that_only_other_systems_need(command, extra, is_remarked, cli):
+    cli("import", "key", "--kind", "trials", "-o", "key.zarr")
+    cli(*command.split(), "-o", "plain")
+    remarks = cli(*command.split(), *extra.split(), "-o", "same").err
+    assert lines("same") == lines("plain")
+    assert (f"{extra.split()[0]} has no effect" in remarks) == is_remarked
+
+
+def test_the_enrolment_rule_applies_to_cohort_means_without_a_map(cli):
+    words = ("score", "test.scp", "--train", "dev.scp", "--steps", "center,length-norm", "--norm", "s")
+    for rule in ("mean", "raw-mean"):
+        cli(*words, "--cohort-means", "--utt2spk", "utt2spk", "--enroll-rule", rule, "-o", rule)
+    assert lines("mean") != lines("raw-mean")
+
+
+def test_import_also_writes_files(cli):
+    cli("import", "test.scp", "--utt2spk", "utt2spk", "--text", "--write-utt2spk", "labels", "-o", "a.ark")
+    assert [row[0] for row in lines("a.ark")] == [row[0] for row in lines("labels")]
 
 
 def test_options_may_come_between_the_inputs(cli):

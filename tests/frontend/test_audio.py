@@ -46,21 +46,22 @@ def test_channels_are_never_guessed_and_may_differ_by_recording(tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"mgd_lifter": 6}, "--mgd-lifter goes with --features mgd"),
-        ({"features": "mgd", "bands": 20}, "--bands goes with --features mfcc or plp"),
-        ({"norm_frames": 101}, "--norm-frames goes with --feature-norm sliding-mean or gaussian"),
+        ({"mgd_lifter": 6}, "--mgd-lifter has no effect without --features mgd"),
+        ({"features": "mgd", "bands": 20}, "--bands has no effect without --features mfcc or plp"),
+        ({"norm_frames": 101}, "--norm-frames has no effect without --feature-norm sliding-mean or gaussian"),
     ],
 )
-def test_a_setting_that_would_do_nothing_is_refused(tmp_path, options, message):
+def test_a_setting_that_would_do_nothing_gets_a_warning(tmp_path, options, message, caplog):
     soundfile.write(tmp_path / "a.wav", SAMPLES, RATE)
-    with pytest.raises(InputError, match=message):
-        compute_features(tmp_path, **options)
+    plain = compute_features(tmp_path, features=options.get("features", "mfcc"))
+    np.testing.assert_array_equal(compute_features(tmp_path, **options)["a"], plain["a"])
+    assert message in caplog.text
 
 
 @pytest.mark.parametrize("options", [{"channel": 1}, {"skip_bad": True}])
-def test_options_for_audio_are_refused_with_features(options):
-    with pytest.raises(InputError, match="is for audio"):
-        compute_features({"a": np.ones((20, 3))}, **options)
+def test_options_for_audio_get_a_warning_with_features(options, caplog):
+    assert compute_features({"a": np.ones((20, 3))}, **options)["a"].shape == (20, 3)
+    assert "is for audio" in caplog.text
 
 
 def test_resampling_keeps_a_tone_and_drops_one_above_the_band(tmp_path):

@@ -63,7 +63,7 @@ def _table(parser: Parser) -> None:
     add("--enroll-map", metavar="FILE", help="models of several segments: spk2utt or a table")
     add("--trials", metavar="FILE", help="a trial list or key (default: all trials)")
     options.as_json(parser)
-    options.layout(parser, "the trial list", of="--trials")
+    options.layout(parser, "the trial list")
     options.labels(parser, "adapt", "test")
     options.costs(parser, COST)
     options.computing(parser)

@@ -12,16 +12,8 @@ def _input(parser: Parser) -> None:
     options.layout(parser, "trials or scores")
 
 
-def _import(parser: Parser) -> None:
-    options.output(parser, "the .zarr store")
-    parser.set_defaults(output_format=None, text=False, write_utt2spk=None)
-    _input(parser)
-    options.labels(parser)
-    options.computing(parser)
-
-
-def _export(parser: Parser) -> None:
-    options.output(parser, "the file; its suffix chooses the format")
+def _convert(parser: Parser) -> None:
+    options.output(parser, "a .zarr store, or a file whose suffix chooses the format")
     options.output_format(parser, "trials or scores")
     parser.add_argument("--text", action="store_true", help="write an ark as text")
     parser.add_argument("--write-utt2spk", metavar="FILE", help="also write the embeddings' speakers")
@@ -41,14 +33,14 @@ COMMANDS = (
     Command(
         "import",
         "data:convert",
-        _import,
+        _convert,
         "copy embeddings, trials, scores or an enrolment map to a store",
         "dev.scp --utt2spk utt2spk -o dev.zarr",
     ),
     Command(
         "export",
         "data:convert",
-        _export,
+        _convert,
         "write a store or a file in another tool's format",
         "dev.scp -o dev.parquet",
     ),

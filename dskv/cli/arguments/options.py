@@ -70,14 +70,11 @@ def labels(parser: Parser, *inputs: str, where: str = "some segments") -> None:
         add(f"--{name}-where", metavar="CONDITION", help=f"keep some segments of the {name} set alone")
 
 
-def layout(parser: Parser, what: str, prefix: str = "", of: str | None = None) -> None:
-    """`of` is the option that names the file, if it is one."""
+def layout(parser: Parser, what: str, prefix: str = "") -> None:
     add = parser.add_argument_group(f"layout of {what}, if it cannot be told").add_argument
     add(f"--{prefix}format", metavar="NAME", help=LAYOUTS)
     text = "the header's names for model, segment, score and label"
     add(f"--{prefix}columns", type=column_names, metavar="ROLE=NAME,...", help=text)
-    if of:
-        parser.needs(f"--{prefix}format --{prefix}columns", of, f", as it describes {what}")
 
 
 def keyed_scores(parser: Parser) -> None:
@@ -85,7 +82,7 @@ def keyed_scores(parser: Parser) -> None:
         "--key", metavar="FILE", help="the trials and their labels (default: the scores' own)"
     )
     layout(parser, "the scores")
-    layout(parser, "the key", "key-", of="--key")
+    layout(parser, "the key", "key-")
 
 
 def trials(parser: Parser) -> Add:
@@ -95,7 +92,7 @@ def trials(parser: Parser) -> Add:
     add = group.add_mutually_exclusive_group().add_argument
     add("--enroll-map", metavar="FILE", help="models of several segments: spk2utt or a table")
     add("--enroll-speakers", action="store_true", help="one model for each enrolment speaker")
-    layout(parser, "the trial list", of="--trials")
+    layout(parser, "the trial list")
     return add
 
 

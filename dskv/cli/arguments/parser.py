@@ -62,7 +62,10 @@ class Parser(ArgumentParser):
             self.error(f"{self.prog} has no option {word}{hint}")
         if unknown:
             self.error(f"{unknown[0]} is one argument too many")
-        given = {name for name, a in actions.items() if getattr(arguments, a.dest, a.default) != a.default}
+        # An empty value is a script's unset variable.
+        given = {
+            name for name, a in actions.items() if vars(arguments).get(a.dest, "") not in (a.default, "")
+        }
         for option, others, reason in self._excludes:
             for other in (other for other in others if {option, other} <= given):
                 raise InputError(f"{other} does not go with {option}: {reason}")

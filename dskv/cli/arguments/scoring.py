@@ -21,8 +21,6 @@ def comparison(parser: Parser, path: options.Add = str) -> None:
     training.settings(parser, path)
     fitted = "--steps --measure --rank --iterations --kaldi-conventions --train-where"
     parser.needs(fitted, "--train", ", with the vectors to fit on")
-    parser.needs("--enroll-rule", "--enroll-map --enroll-speakers")
-    parser.needs("--counts", "--enroll-map --enroll-speakers --num-utts")
 
 
 def _score(parser: Parser) -> None:

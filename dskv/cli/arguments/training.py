@@ -53,7 +53,6 @@ def _import_kaldi(parser: Parser) -> None:
     add("--plda-norm", metavar="MODE", help="rescaling in the PLDA's space: kaldi (default), simple or none")
     text = "the recipe has no ivector-normalize-length"
     add("--no-length-norm", dest="length_norm", action="store_false", help=text)
-    parser.needs("--plda-norm", "--plda")
     options.output(parser)
 
 
