@@ -58,13 +58,14 @@ def build_matrix(
     if isinstance(models, Groups) and system.enroll_rule == "mean-score":
         kernel, rows = _made(MeanScoreKernel, kernel), job.grouped_side(models)
     elif is_thin(n_models, n_tests, width):
-        scoring = _made(ScoreAtOnce, kernel, job.side(tests, False, n_models).blocks[0], True)
-        return Matrix(LookUpKernel(True), job.side(models, True, n_tests, scoring), _numbers(n_tests))
+        few = job.side(tests, False, n_models)
+        scoring = _made(ScoreAtOnce, kernel, few.blocks[0], True)
+        return Matrix(LookUpKernel(True), job.side(models, True, n_tests, scoring), _numbers(few))
     else:
         rows = job.side(models, True, n_tests)
     if is_thin(n_tests, n_models, width):
         scoring = _made(ScoreAtOnce, kernel, rows.blocks[0], False)
-        return Matrix(LookUpKernel(False), _numbers(n_models), job.side(tests, False, n_models, scoring))
+        return Matrix(LookUpKernel(False), _numbers(rows), job.side(tests, False, n_models, scoring))
     return Matrix(kernel, rows, job.side(tests, False, n_models))
 
 
@@ -75,8 +76,9 @@ def among_themselves(system: System, models: Embeddings | Groups) -> Matrix:
     return Matrix(job.kernel(), side, side)
 
 
-def _numbers(count: int) -> Side:
-    return Side([Prepared(np.arange(count))], count)
+def _numbers(few: Side) -> Side:
+    """It keeps any spilled files of the few, from which a lost block of scores is made again."""
+    return replace(few, blocks=[Prepared(np.arange(few.length))])
 
 
 @dataclass(frozen=True)

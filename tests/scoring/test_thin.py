@@ -50,6 +50,15 @@ def test_scoring_at_once_changes_no_bit(name, enroll_speakers, sides):
     assert all(np.array_equal(*pair) for pair in zip(found, expected, strict=True))
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_the_few_may_wait_in_the_work_folder(order):
+    vectors = np.random.default_rng(0).standard_normal((300, 512), np.float32)
+    sides = (vectors[:100], vectors)[::order]
+    expected = dskv.Backend().score(*sides).to_numpy()
+    with always_thin():
+        assert np.array_equal(dskv.Backend().score(*sides).to_numpy(), expected)
+
+
 def test_a_thin_grid_on_workers_and_in_a_fusion(on_two_workers):
     def fused():
         systems = [SYSTEMS[name]().score(FEW, MANY) for name in ("cosine", "plda")]
