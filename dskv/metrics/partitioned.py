@@ -182,5 +182,6 @@ class _Sieve:
         """For each count, a score in the same gap between thresholds, its condition, and the count."""
         buckets, conditions = np.nonzero((self.table > 1) & (self.table & 1 == 0))
         below = np.searchsorted(self.buckets, buckets)
-        after = np.append(-np.inf, np.nextafter(self.thresholds, np.inf)).astype(self.thresholds.dtype)
+        with np.errstate(over="ignore"):
+            after = np.append(-np.inf, np.nextafter(self.thresholds, np.inf)).astype(self.thresholds.dtype)
         return after[below], conditions.astype(CONDITION_TYPE), self.table[buckets, conditions] >> 1

@@ -55,8 +55,9 @@ def test_conditions_and_their_equalised_pool_follow_the_definitions(trials, dtyp
             assert condition.result is None
 
 
-def test_infinite_and_close_scores_keep_their_order():
-    values = np.array([np.inf, 1 + 1e-15, -np.inf, 1.0, np.inf, -np.inf, 1e300, 1.0] * 2)
+@pytest.mark.parametrize("best", [np.inf, np.finfo(float).max])
+def test_infinite_and_close_scores_keep_their_order(best):
+    values = np.array([best, 1 + 1e-15, -np.inf, 1.0, np.inf, -np.inf, 1e300, 1.0] * 2)
     is_target, room = np.tile([True] * 3 + [False] * 5, 2), np.repeat(["a", "b"], 8)
     result = listed(values, ["m"] * 16, range(16), is_target, room=room).evaluate(by="room")
     expected = dskv.evaluate(values, is_target)
