@@ -8,6 +8,7 @@ by Newton's method, one pass a step. A first pass draws a sample, whose solution
 close that a few more passes end it.
 """
 
+import functools
 import itertools
 import logging
 import math
@@ -31,6 +32,7 @@ SAMPLE_OF_A_CLASS, TASK_TRIALS, STRIP = 1 << 16, 1 << 20, 1 << 13
 # repeat each other, and classes that do not overlap.
 RIDGE, SAMPLE_RIDGE = 1e-9, 1e-6
 CONVERGED, MAX_STEPS, SEPARATED_LOSS, CONSTANT_SPREAD = 1e-7, 200, 1e-4, 1e-6
+WILD_SPREADS = 1000
 logger = logging.getLogger("dskv")
 
 # Whether the trials are targets, and each feature's values.
@@ -72,14 +74,21 @@ def fit_logistic(fused: Fused, trials: TrialGrid | TrialList, prior: float) -> F
     tau = math.log((1 - prior) / prior)
     entropy = -prior * math.log(prior) - (1 - prior) * math.log1p(-prior)
 
+    no_scores = np.append(np.zeros(len(centre)), -tau)
+
     def solve(each: Pass, counts: Sequence[int], start: np.ndarray, ridge: float) -> tuple[np.ndarray, float]:
         shares = (1 - prior) / counts[0] / entropy, prior / counts[1] / entropy
-        return _minimum(lambda point: each(_Derivatives(point, centre, scale, shares)), start, ridge)
+        at = functools.cache(lambda *point: each(_Derivatives(np.array(point), centre, scale, shares)))
+        # A wild error can make the start worse than no scores, whose loss is 1.
+        return _minimum(lambda point: at(*point), start if at(*start)[0] < 1 else no_scores, ridge)
 
+    # A wild score's curvature would shrink the first steps until they looked like the last.
+    limits = [(centre + side * WILD_SPREADS * spread)[:, None] for side in (-1, 1)]
+    sample = [each.clip(*limits) for each in sample]
     start, _ = solve(
         lambda job: job.map(iter([(False, sample[0]), (True, sample[1])])),
         [each.shape[1] for each in sample],
-        np.append(np.zeros(len(centre)), -tau),
+        no_scores,
         SAMPLE_RIDGE,
     )
     point, loss = solve(run, sizes, start, RIDGE)

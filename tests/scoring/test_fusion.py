@@ -178,6 +178,20 @@ def test_degenerate_training_sets_settle(tmp_path, caplog):
     assert numbers(wild) == pytest.approx(reference([values], labels, 0.01), rel=1e-3)
 
 
+@pytest.mark.parametrize("size", [1e8, 1e10, 1e30])
+def test_a_wild_score_counts_only_if_it_is_an_error(tmp_path, size):
+    labels = np.arange(200) % 2 == 0
+    values = np.random.default_rng(0).normal(size=200) + labels
+    values[1] = -100
+    expected = reference([values], labels, 0.01)
+    values[1] = -size
+    assert numbers(dskv.calibrate(write(tmp_path / "right", values, labels))) == pytest.approx(expected, 1e-3)
+    values[1] = size
+    assert numbers(dskv.calibrate(write(tmp_path / "wrong", values, labels))) == pytest.approx(
+        [0, 0], abs=0.02
+    )
+
+
 def test_commands_train_save_and_apply(tmp_path, cli):
     labels, random = np.arange(300) % 3 == 0, np.random.default_rng(0)
     values = random.normal(size=(2, 300)) + labels
