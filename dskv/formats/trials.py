@@ -67,8 +67,6 @@ def _read(path: PathLike, scored: bool, format: str | None, columns: Mapping[str
     if format == SUBMISSION:
         raise InputError(f"{path}: a challenge submission has no ids, so it is read with a key: pass --key")
     if container(path) == "hdf5" or format in HDF5_IDS:
-        if columns:
-            raise InputError(f"{path}: HDF5 has no columns to name; leave out --columns")
         from dskv.formats.hdf5 import read_matrices
 
         return read_matrices(path, scored)

@@ -432,6 +432,14 @@ def test_the_enrolment_rule_applies_to_cohort_means_without_a_map(cli):
     assert lines("mean") != lines("raw-mean")
 
 
+def test_columns_describe_the_tables_among_the_inputs(cli):
+    for name in ("a.csv", "b.h5"):
+        cli("score", *SIDES, "-o", name)
+    Path("a.csv").write_text(Path("a.csv").read_text().replace("score", "value"))
+    cli("fuse", "a.csv", "b.h5", "--columns", "score=value", "--weights", "1,-1", "--scores", "out")
+    assert max(abs(float(row[2])) for row in lines("out")) < 1e-6
+
+
 def test_import_also_writes_files(cli):
     cli("import", "test.scp", "--utt2spk", "utt2spk", "--text", "--write-utt2spk", "labels", "-o", "a.ark")
     assert [row[0] for row in lines("a.ark")] == [row[0] for row in lines("labels")]
