@@ -150,7 +150,7 @@ def _sample_seconds(source: Comparison) -> tuple[float, float, float]:
         models: Any = source.models.embeddings if isinstance(source.models, Groups) else source.models
         sides = [side.take(np.arange(min(count, len(side)))) for side in (models, source.tests)]
         start = time.perf_counter()
-        matrix = build_matrix(source.system, sides[0], sides[1], None, may_spill=False)
+        matrix = build_matrix(source.system, sides[0], sides[1], None, for_list=True)
         return time.perf_counter() - start, sum(matrix.shape), matrix
 
     with dask.config.set({"dskv.threads": 1, "dskv.work_dir": None, "dskv.ignore_client": True}):

@@ -43,27 +43,30 @@ def build_matrix(
     models: Embeddings | Groups,
     tests: Embeddings,
     distinct_counts: np.ndarray | None,
-    may_spill: bool = True,
+    for_list: bool = False,
 ) -> Matrix:
     """`distinct_counts` lists the enrolment counts that the scorer must know, or is None to take all as 1.
 
-    With `may_spill`, a large side waits in the work folder. That suits a grid, which uses a block many times.
+    Unless it is `for_list`, a large side waits in the work folder, as a grid uses a block many times.
     """
-    job = _Job(system, distinct_counts, may_spill)
+    job = _Job(system, distinct_counts, may_spill=not for_list)
     kernel, width = job.kernel(), system.scorer.prepared_bytes(tests.dim)
     n_models, n_tests = len(models.ids), len(tests)
     if models is tests and job.is_symmetric:
         side = job.side(tests, False, n_models)
         return Matrix(kernel, side, side)
+    # A thin grid scores unlisted pairs too, which is cheap only where a pair is one product.
+    may_thin = not (for_list and system.normalisation and system.normalisation.method == "as-cross")
     if isinstance(models, Groups) and system.enroll_rule == "mean-score":
         kernel, rows = _made(MeanScoreKernel, kernel), job.grouped_side(models)
-    elif is_thin(n_models, n_tests, width):
+        may_thin = not for_list
+    elif may_thin and is_thin(n_models, n_tests, width):
         few = job.side(tests, False, n_models)
         scoring = _made(ScoreAtOnce, kernel, few.blocks[0], True)
         return Matrix(LookUpKernel(True), job.side(models, True, n_tests, scoring), _numbers(few))
     else:
         rows = job.side(models, True, n_tests)
-    if is_thin(n_tests, n_models, width):
+    if may_thin and is_thin(n_tests, n_models, width):
         scoring = _made(ScoreAtOnce, kernel, rows.blocks[0], False)
         return Matrix(LookUpKernel(False), _numbers(rows), job.side(tests, False, n_models, scoring))
     return Matrix(kernel, rows, job.side(tests, False, n_models))

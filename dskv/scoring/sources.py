@@ -96,7 +96,7 @@ class Comparison:
         if not (used_rows.all() and used_columns.all()):  # Prepare only the vectors that the list names.
             tests = tests.take(np.flatnonzero(used_columns))
             models = tests if self.models is self.tests else models.take(np.flatnonzero(used_rows))
-        matrix = build_matrix(self.system, models, tests, self.distinct_counts, may_spill=False)
+        matrix = build_matrix(self.system, models, tests, self.distinct_counts, for_list=True)
         return listed_scores(
             matrix, renumbered(rows, _ranks(used_rows)), renumbered(columns, _ranks(used_columns))
         )

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import dskv
-from dskv.scoring.thin import LookUpKernel
+from dskv.scoring.thin import LookUpKernel, ScoreAtOnce
 
 DEV, MANY = dskv.simulate(60, 6, 48), dskv.simulate(300, 4, 48, seed=1)
 FEW = MANY.isel(segment=[0, 1, 4, 8, 9]).assign_coords(segment=list("abcde"))
@@ -57,6 +57,17 @@ def test_the_few_may_wait_in_the_work_folder(order):
     expected = dskv.Backend().score(*sides).to_numpy()
     with always_thin():
         assert np.array_equal(dskv.Backend().score(*sides).to_numpy(), expected)
+
+
+@pytest.mark.parametrize("name", ["as-cross", "mean-score"])
+def test_a_list_of_costly_pairs_scores_no_others(name, monkeypatch):
+    scores = SYSTEMS[name]().score(FEW, MANY, enroll_speakers=True)
+    grid = scores.to_xarray()
+    listed = dskv.trials(np.resize(grid.model, len(grid.segment)), grid.segment.values)
+    monkeypatch.delattr(ScoreAtOnce, "__call__")
+    with always_thin():
+        found = SYSTEMS[name]().score(FEW, MANY, enroll_speakers=True, trials=listed).to_numpy()
+    assert np.array_equal(found, scores.select(listed).to_numpy())
 
 
 def test_a_thin_grid_on_workers_and_in_a_fusion(on_two_workers):
