@@ -109,8 +109,8 @@ class Backend:
     ) -> "Backend":
         """The same back end, with settings that need no training changed."""
         changes: dict[str, Any] = {"enroll_rule": enroll_rule, "ignore_counts": ignore_counts}
-        if ignore_counts is False:
-            self._scorer(Plda, "--counts true")
+        if ignore_counts is False and not self.system.scorer.uses_counts:
+            logger.warning("--counts true has no effect: the scorer %s takes no counts", self.system.scorer)
         if plda_norm is not None:
             changes["scorer"] = replace(self._scorer(Plda, "--plda-norm"), length_norm=plda_norm)
         if neighbors is not None:
@@ -205,7 +205,7 @@ def import_kaldi(
     from dskv.formats.backends import read_kaldi
 
     if plda is None and plda_norm != "kaldi":
-        raise InputError("--plda-norm goes with --plda")
+        logger.warning("--plda-norm has no effect without --plda")
     return Backend(read_kaldi(mean, transform, plda, plda_norm, length_norm, dim))
 
 
