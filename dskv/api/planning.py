@@ -17,7 +17,7 @@ from dskv.errors import InputError
 from dskv.metrics.streams import SpeakerKey
 from dskv.scoring.enrolling import Groups
 from dskv.scoring.sources import Comparison
-from dskv.scoring.thin import held_bytes
+from dskv.scoring.thin import scored_at_once
 
 if TYPE_CHECKING:
     from dskv.api.scores import Scores
@@ -78,7 +78,10 @@ def sized(scores: "Scores", output: PathLike | None) -> Plan:
     if isinstance(source, Comparison):
         system, dim = source.system, source.tests.dim
         width = system.scorer.prepared_bytes(dim)
-        sides = [held_bytes(*each, width) for each in (shape, shape[::-1])[source.models is source.tests :]]
+        sides = [width * size for size in shape[source.models is source.tests :]]
+        many = scored_at_once(system, shape, dim, isinstance(source.models, Groups), not is_grid)
+        if many is not None and len(sides) == 2:
+            sides[many] = 4 * math.prod(shape)
         spilled = sum(
             size
             for size, other in zip(sides, shape[::-1], strict=False)

@@ -15,12 +15,7 @@ from dskv.data.embeddings import Embeddings, naming_faults
 from dskv.data.ids import positions
 from dskv.engine import graph
 from dskv.engine.graph import Call, Held
-from dskv.engine.settings import (
-    active_client,
-    chosen_work_folder,
-    should_spill,
-    work_folder,
-)
+from dskv.engine.settings import active_client, chosen_work_folder, is_too_large, should_spill, work_folder
 from dskv.engine.tiles import Matrix, Side, block_spans, pieces_of
 from dskv.engine.vectors import row_calls, rows_from
 from dskv.scoring.enrolling import GroupedBlock, Groups, MeanScoreKernel
@@ -29,7 +24,7 @@ from dskv.scoring.normalisation import CrossNormalisedKernel, Normalisation, Nor
 from dskv.scoring.prepared import Prepared
 from dskv.scoring.scorers import Batch, Scorer
 from dskv.scoring.system import System
-from dskv.scoring.thin import LookUpKernel, ScoreAtOnce, held_bytes, is_thin
+from dskv.scoring.thin import LookUpKernel, ScoreAtOnce, scored_at_once
 from dskv.scoring.transforms import Chain, apply_chain
 
 STRIP_ROWS = 1024
@@ -50,23 +45,20 @@ def build_matrix(
     Unless it is `for_list`, a large side waits in the work folder, as a grid uses a block many times.
     """
     job = _Job(system, distinct_counts, may_spill=not for_list)
-    kernel, width = job.kernel(), system.scorer.prepared_bytes(tests.dim)
-    n_models, n_tests = len(models.ids), len(tests)
+    kernel, n_models, n_tests = job.kernel(), len(models.ids), len(tests)
     if models is tests and job.is_symmetric:
         side = job.side(tests, False, n_models)
         return Matrix(kernel, side, side)
-    # A thin grid scores unlisted pairs too, which is cheap only where a pair is one product.
-    may_thin = not (for_list and system.normalisation and system.normalisation.method == "as-cross")
-    if isinstance(models, Groups) and system.enroll_rule == "mean-score":
-        kernel, rows = _made(MeanScoreKernel, kernel), job.grouped_side(models)
-        may_thin = not for_list
-    elif may_thin and is_thin(n_models, n_tests, width):
+    many = scored_at_once(system, (n_models, n_tests), tests.dim, isinstance(models, Groups), for_list)
+    if many == 0:
         few = job.side(tests, False, n_models)
         scoring = _made(ScoreAtOnce, kernel, few.blocks[0], True)
         return Matrix(LookUpKernel(True), job.side(models, True, n_tests, scoring), _numbers(few))
+    if isinstance(models, Groups) and system.enroll_rule == "mean-score":
+        kernel, rows = _made(MeanScoreKernel, kernel), job.grouped_side(models)
     else:
         rows = job.side(models, True, n_tests)
-    if may_thin and is_thin(n_tests, n_models, width):
+    if many == 1:
         scoring = _made(ScoreAtOnce, kernel, rows.blocks[0], False)
         return Matrix(LookUpKernel(False), _numbers(rows), job.side(tests, False, n_models, scoring))
     return Matrix(kernel, rows, job.side(tests, False, n_models))
@@ -126,8 +118,8 @@ class _Job:
         entries = Entries.of(self.system, vectors)
         normalise = self.normalisation is not None and self.normalisation.needs(is_model)
         length, scratch = len(entries.ids), None
-        size = held_bytes(length, other_side, self.system.scorer.prepared_bytes(entries.vectors.shape[1]))
-        if self.may_spill and should_spill(size, other_side):
+        width = 4 * other_side if scoring else self.system.scorer.prepared_bytes(entries.vectors.shape[1])
+        if self.may_spill and should_spill(length * width, other_side):
             from dskv.engine.sharing import Scratch
 
             scratch = Scratch("prepared")
@@ -138,7 +130,8 @@ class _Job:
     def grouped_side(self, models: Groups) -> Side:
         source = models.embeddings
         vectors: Rows = SelectedRows(source.vectors, models.members)
-        if not isinstance(source.vectors, np.ndarray) and (np.diff(models.members) < 0).any():
+        is_scattered = not isinstance(source.vectors, np.ndarray) and (np.diff(models.members) < 0).any()
+        if is_scattered and not is_too_large(vectors):
             vectors = vectors[:]  # In one pass, where each block would read most chunks of the file.
         entries = Entries(source.ids.gather(models.members), vectors, self.system.chain, source.origin)
         starts = [models.starts[span.start : span.stop + 1] for span in block_spans(len(models.ids))]

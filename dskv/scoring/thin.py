@@ -11,15 +11,22 @@ import numpy as np
 from dskv.engine.settings import resident_bytes
 from dskv.engine.tiles import SMALLEST_BLOCK, Block, Kernel
 from dskv.scoring.prepared import Prepared
+from dskv.scoring.system import System
 
 
-def is_thin(many: int, few: int, bytes_a_vector: int) -> bool:
-    return few <= min(SMALLEST_BLOCK, bytes_a_vector // 8) < many and many * bytes_a_vector > resident_bytes()
-
-
-def held_bytes(length: int, other_side: int, bytes_a_vector: int) -> int:
-    """The size of a side once it is prepared."""
-    return length * (4 * other_side if is_thin(length, other_side, bytes_a_vector) else bytes_a_vector)
+def scored_at_once(
+    system: System, shape: tuple[int, int], dim: int, is_grouped: bool, for_list: bool
+) -> int | None:
+    """Which side of a grid is the many, 0 or 1, or None if it is not thin."""
+    has_members = is_grouped and system.enroll_rule == "mean-score"
+    # Pairs that a list leaves out are scored too, which is cheap only where a pair is one product.
+    if for_list and (has_members or (system.normalisation and system.normalisation.method == "as-cross")):
+        return None
+    many, width = int(shape[1] > shape[0]), system.scorer.prepared_bytes(dim)
+    is_thin = (
+        min(shape) <= min(SMALLEST_BLOCK, width // 8) < max(shape) and max(shape) * width > resident_bytes()
+    )
+    return many if is_thin and (many or not has_members) else None
 
 
 @dataclass(frozen=True)

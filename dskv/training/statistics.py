@@ -95,9 +95,9 @@ def gather_statistics(
 ) -> Statistics:
     """`speakers` numbers each vector's speaker from 0, with no gaps."""
     rows = REDUCTION_ROWS
-    if speakers is not None and speakers.max() * embeddings.dim > MANY_SUMS:
+    if speakers is not None and int(speakers.max()) * embeddings.dim > MANY_SUMS:
         # Each level of merges copies the speakers' sums, so there must be few levels.
-        rows *= math.ceil(min(2 * speakers.max(), len(embeddings) / graph.FAN_IN) / rows)
+        rows *= math.ceil(min(2 * int(speakers.max()), len(embeddings) / graph.FAN_IN) / rows)
     vectors, wanted = graph.share(embeddings.vectors), graph.hold((chain, speakers, scatter))
     with naming_faults(embeddings.ids, embeddings.origin):
         calls = [Call(_sum_run, vectors, run, wanted) for run in spans(len(embeddings), rows)]
