@@ -33,6 +33,6 @@ def job(share, target):
         "llreval": lambda: scoreslabels_2_eer_cllr_mincllr(scores, is_target.astype(int)),
         "scikit-learn, the ROC only": lambda: roc_curve(is_target, scores),
     }
-    fastest = min(table.time(name, best_time(peer, 1, warm=False)) for name, peer in peers.items())
+    fastest = min(table.time(name, best_time(peer, 2, warm=False)) for name, peer in peers.items())
     table.target("times as fast as the fastest peer", fastest / seconds, at_least=target)
     return table

@@ -44,7 +44,7 @@ def measure(job, folder, repeats):
     seconds = table.time("dskv, files to metrics", best_time(job.call, repeats, warm=False))
     table.time("dskv, whole", *whole([*DSKV, *job.command.split()], folder, repeats=1))
     if job.peer:
-        table.time("plain polars and NumPy", best_time(job.peer, 1, warm=False))
+        table.time("plain polars and NumPy", best_time(job.peer, 2, warm=False))
     floor = table.time("floor", product_floor(*job.products))
     reading = table.time("bare reading", best_time(lambda: read_plainly(folder), 2, warm=False))
     table.target("times the larger of floor and reading", seconds / max(floor, reading), at_most=WORST_RATIO)
