@@ -10,6 +10,11 @@ class InputError(ValueError):
     """Input that dskv refuses. The message names the file, the place, the cause and a remedy."""
 
 
+def flag(name: str) -> str:
+    """An option as the command spells it, which is how messages name it."""
+    return f"--{name.replace('_', '-')}"
+
+
 def require_choice(value: str, choices: Iterable[str], what: str) -> str:
     """Return `value`, or refuse it with the list of what is allowed."""
     allowed = list(choices)
@@ -26,8 +31,7 @@ def require_within(name: str, value: Any, least: float, most: float = math.inf) 
         or not least <= float(value) <= most
     ):
         bounds = f"of at least {least:,}" if most == math.inf else f"from {least:,.10g} to {most:,.10g}"
-        option = name.replace("_", "-")
-        raise InputError(f"--{option} must be a {'whole ' * whole}number {bounds}, not {value!r}")
+        raise InputError(f"{flag(name)} must be a {'whole ' * whole}number {bounds}, not {value!r}")
 
 
 class VectorFault(Exception):

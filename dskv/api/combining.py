@@ -152,8 +152,8 @@ def fuse(
         if measures or any(each is not None for each in training):
             raise InputError("--weights are fixed, so they take no key, cost or quality measure")
         return Fusion(LinearFusion(names, np.array(_checked_weights(weights, len(parts)))))
-    thresholds = choose_cost(cost, p_target, c_miss, c_fa).bayes_thresholds
-    if not abs(threshold := sum(thresholds) / len(thresholds)) <= -math.log(RAREST_CLASS):
+    threshold = choose_cost(cost, p_target, c_miss, c_fa).threshold
+    if not abs(threshold) <= -math.log(RAREST_CLASS):
         raise InputError(
             f"the cost weighs one class under {RAREST_CLASS:g} of the other, too little to train on: "
             "check --p-target, --c-miss and --c-fa"

@@ -127,7 +127,7 @@ class Scores:
         return scores
 
     def described(self, result: Result) -> Result:
-        trained, asked = self.source.about.threshold, np.mean(result.cost.bayes_thresholds)
+        trained, asked = self.source.about.threshold, result.cost.threshold
         if trained is not None and abs(trained - asked) > 1e-6:
             logger.warning(
                 "these scores are right only at the threshold %.4g, but this cost's is %.4g, so actDCF "

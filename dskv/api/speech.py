@@ -14,7 +14,7 @@ from dskv.data.embeddings import Embeddings
 from dskv.data.ids import as_text
 from dskv.data.locations import PathLike, is_url
 from dskv.data.store import names_store, open_store
-from dskv.errors import InputError, require_choice
+from dskv.errors import InputError, flag, require_choice
 from dskv.formats.recordings import list_segments
 from dskv.frontend.audio import Recording
 from dskv.frontend.models import Extractor, FeatureSettings, Ubm
@@ -71,9 +71,7 @@ class SpeechReader:
         for name in sorted(given.keys() & APPLIES_WITH):
             other, values = APPLIES_WITH[name]
             if getattr(speech.settings, other) not in values:
-                logger.warning(
-                    f"--{name} has no effect without --{other} {' or '.join(values)}".replace("_", "-")
-                )
+                logger.warning("%s has no effect without %s %s", flag(name), flag(other), " or ".join(values))
         return speech
 
     def require_used(self, *sets: Speech | None) -> None:

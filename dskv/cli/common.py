@@ -11,7 +11,7 @@ from dskv.api.saving import require_score_name
 from dskv.api.scores import Scores, read_scores
 from dskv.data.store import is_store, names_store
 from dskv.data.trials import TrialList
-from dskv.errors import InputError
+from dskv.errors import InputError, flag
 
 COST_OPTIONS = ("cost", "p_target", "c_miss", "c_fa")
 logger = logging.getLogger("dskv")
@@ -29,10 +29,6 @@ def layout(arguments: Namespace, paths: Sequence[str], prefix: str = "") -> dict
         cause = f"{paths[0]} is a store" if paths else f"there is no {'--key' if prefix else '--trials'}"
         logger.warning("%s has no effect: it describes a file, and %s", flag(prefix + name), cause)
     return options
-
-
-def flag(name: str) -> str:
-    return f"--{name.replace('_', '-')}"
 
 
 def chosen_trials(arguments: Namespace) -> TrialList | None:

@@ -6,13 +6,13 @@ from typing import Any
 from dskv.api.data import save_embeddings
 from dskv.api.inputs import Labels, as_embeddings, as_enrolment, as_trials
 from dskv.api.scores import read_scores
-from dskv.cli.common import check_score_output, flag, layout, logger, print_json
+from dskv.cli.common import check_score_output, layout, logger, print_json
 from dskv.data.arrays import row_runs
 from dskv.data.embeddings import Embeddings
 from dskv.data.store import is_store, names_store, open_store, write_store
 from dskv.data.streaming import map_ahead
 from dskv.data.trials import TrialGrid
-from dskv.errors import InputError
+from dskv.errors import InputError, flag
 from dskv.formats.labels import write_enrolment, write_utt2spk
 from dskv.formats.writers import write_trials
 

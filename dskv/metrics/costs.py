@@ -29,6 +29,11 @@ class Cost:
     def bayes_thresholds(self) -> list[float]:
         return [math.log(self.c_fa * (1 - prior) / (self.c_miss * prior)) for prior in self.p_targets]
 
+    @property
+    def threshold(self) -> float:
+        """The one operating point that training aims at: the mean of the Bayes thresholds."""
+        return sum(self.bayes_thresholds) / len(self.p_targets)
+
     def dcf(self, prior: float, p_miss: Any, p_fa: Any) -> Any:
         """The cost at one prior, as a share of the better of accepting and rejecting everything."""
         miss_weight, fa_weight = self.c_miss * prior, self.c_fa * (1 - prior)

@@ -112,7 +112,7 @@ class _Collect:
     @staticmethod
     def merge(results: list[_Collected]) -> _Collected:
         return _Collected(
-            sum((result.sums for result in results[1:]), results[0].sums),
+            graph.added([result.sums for result in results]),
             [scores for result in results for scores in result.scores],
             sum(result.stand_ins for result in results),
         )
@@ -170,12 +170,7 @@ class _Rank:
 
     @classmethod
     def around(cls, thresholds: np.ndarray, bayes_thresholds: tuple[float, ...]) -> "_Rank":
-        from dskv.kernels.counting import bucket_indices
-
-        low, high = bucket_range(thresholds)
-        scale, buckets = BUCKETS / (high - low), np.empty(len(thresholds), np.uint32)
-        bucket_indices(thresholds, low, scale, BUCKETS - 1, buckets)
-        return cls(thresholds, low, scale, buckets, bayes_thresholds)
+        return cls(thresholds, *bucketed(thresholds, BUCKETS), bayes_thresholds)
 
     def map(self, pieces: Iterator[Piece]) -> _Ranked:
         from dskv.kernels.counting import add_ranks, false_alarm_loss, sift
@@ -219,6 +214,16 @@ class _Rank:
             total.at_most += other.at_most
             total.stand_ins += other.stand_ins
         return total
+
+
+def bucketed(thresholds: np.ndarray, count: int) -> tuple[float, float, np.ndarray]:
+    """Where `count` buckets of values start, how many there are to a unit, and each threshold's bucket."""
+    from dskv.kernels.counting import bucket_indices
+
+    low, high = bucket_range(thresholds)
+    scale, buckets = count / (high - low), np.empty(len(thresholds), np.uint32)
+    bucket_indices(thresholds, low, scale, count - 1, buckets)
+    return low, scale, buckets
 
 
 def bucket_range(thresholds: np.ndarray) -> tuple[float, float]:

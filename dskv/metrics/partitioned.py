@@ -13,8 +13,16 @@ import numpy as np
 from dskv.engine.graph import added
 from dskv.engine.tiles import group_by, scattered
 from dskv.kernels import tallies
-from dskv.kernels.counting import bucket_indices, sift_groups
-from dskv.metrics.counting import BUCKETS, Counts, Sums, bucket_range, require_both_classes, softplus
+from dskv.kernels.counting import sift_groups
+from dskv.metrics.counting import (
+    BUCKETS,
+    Counts,
+    Sums,
+    bucket_range,
+    bucketed,
+    require_both_classes,
+    softplus,
+)
 from dskv.metrics.curve import Curve
 from dskv.metrics.placed import CONDITION_TYPE, Layout
 from dskv.metrics.streams import KeyedScores
@@ -168,10 +176,7 @@ class _Sieve:
     def __init__(self, thresholds: np.ndarray, conditions: int) -> None:
         self.thresholds = thresholds
         self.table = np.zeros((min(BUCKETS, MOST_BUCKETS // conditions), conditions), np.uint32)
-        self.low, high = bucket_range(thresholds)
-        self.scale = len(self.table) / (high - self.low)
-        self.buckets = np.empty(len(thresholds), np.uint32)
-        bucket_indices(thresholds, self.low, self.scale, len(self.table) - 1, self.buckets)
+        self.low, self.scale, self.buckets = bucketed(thresholds, len(self.table))
         self.table[self.buckets] = self.table[-1] = 1
 
     def sift(self, scores: np.ndarray, conditions: np.ndarray) -> np.ndarray:

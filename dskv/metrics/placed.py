@@ -1,13 +1,12 @@
 """Scores with the model, test and condition of each, for passes that need more than the two classes."""
 
-import functools
-import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
 
+from dskv.engine.graph import added
 from dskv.metrics.streams import ArrayPiece, KeyedScores, TilePiece
 
 CONDITION_TYPE = np.uint16
@@ -46,7 +45,7 @@ class ListLayout:
 
     def unplaced(self, piece: ArrayPiece) -> tuple[np.ndarray, np.ndarray]:
         """The scores and conditions of `nontargets`, which take far less time than their places."""
-        return np.where(piece.is_target(), np.nan, piece.values()), self.conditions[piece.run].copy()
+        return np.where(piece.is_target(), np.nan, piece.values()), self.conditions[piece.run]
 
     def sizes(self, piece: ArrayPiece, count: int) -> np.ndarray:
         return np.bincount(self.conditions[piece.run], minlength=count)
@@ -132,4 +131,4 @@ class _Together:
 
     @staticmethod
     def merge(results: list[dict[str, Any]]) -> dict[str, Any]:
-        return {name: functools.reduce(operator.add, (part[name] for part in results)) for name in results[0]}
+        return {name: added([part[name] for part in results]) for name in results[0]}

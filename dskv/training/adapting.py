@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dskv.data.embeddings import Embeddings, naming_faults
-from dskv.errors import InputError, require_choice, require_within
+from dskv.errors import InputError, flag, require_choice, require_within
 from dskv.metrics.costs import PRESETS, Cost
 from dskv.metrics.streams import SpeakerKey
 from dskv.scoring.entries import Entries, transformed
@@ -74,7 +74,7 @@ def adapt_system(system: System, data: Embeddings, name: str, cost: Cost | None,
     given = {option: value for option, value in (options | {"cost": cost}).items() if value is not None}
     for option in given.keys() - set(method.options):
         owners = ", ".join(owner for owner, other in METHODS.items() if option in other.options)
-        named = "a cost" if option == "cost" else f"--{option.replace('_', '-')}"
+        named = "a cost" if option == "cost" else flag(option)
         raise InputError(f"{named} goes with --method {owners}, not {name}")
     _check(system, data, given)
     adapted, outcome, record = method.run(system, data, **given)
@@ -207,7 +207,7 @@ METHODS = {
 
 def _threshold(cost: Cost) -> float:
     """Training aims between the thresholds of a cost that has several."""
-    threshold = float(np.mean(cost.bayes_thresholds))
+    threshold = cost.threshold
     if abs(threshold) > 20:
         raise InputError(f"the cost ({cost}) puts the threshold at {threshold:.3g}; training takes -20 to 20")
     return threshold
