@@ -8,6 +8,7 @@ vectors and makes a listed trial differ from the same trial in a grid.
 A dense tile also takes int32 rows, each entry of which is two 16-bit numbers. See `rounding`.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,13 +22,18 @@ from dskv.kernels.compile import LINE_BYTES, fetch_row, kernel, prefetch, splat,
 
 MOST_PANELS = 4
 _FEATURES = binding.get_host_cpu_features().flatten() if config.CPU_FEATURES is None else config.CPU_FEATURES
+VECTOR_BYTES = 64 if "+avx512f" in _FEATURES else 32
 # The running sums of ROWS rows against PANELS panels fill the vector registers.
-ROWS, PANELS = 6, MOST_PANELS if "+avx512f" in _FEATURES else 1
+ROWS, PANELS = 6, MOST_PANELS if VECTOR_BYTES == 64 else 1
 # Rows are swept over all panels in groups that stay in the second-level cache.
 GROUP_BYTES = 384 << 10
-CHAINS = 8
 # So many products of 16-bit numbers are added as integers, and then those sums in float32.
 INTEGER_RUN = 64
+# Where vectors have no popcount, a tile takes its words a byte at a time, and looks their counts up.
+LOOKS_UP_COUNTS = "+avx2" in _FEATURES and "+avx512vpopcntdq" not in _FEATURES
+LOOK_UP_BYTES = 64 if "+avx512bw" in _FEATURES else 32
+# The counts of so many bytes fit in one.
+BYTE_RUN = 31
 
 
 @dataclass(frozen=True)
@@ -40,6 +46,7 @@ class Panels:
 
 def pack(vectors: np.ndarray) -> Panels:
     """Lay out the column side of `dense_products`."""
+    vectors = _as_tiled(vectors)
     (count, depth), size = vectors.shape, vectors.itemsize
     lanes = LINE_BYTES // size
     panels = -(-count // (lanes * MOST_PANELS)) * MOST_PANELS
@@ -47,8 +54,13 @@ def pack(vectors: np.ndarray) -> Panels:
     start = -memory.ctypes.data % LINE_BYTES // size
     lines = memory[start : start + len(memory) - lanes].reshape(panels, depth, lanes)
     lines[count // lanes :] = 0
-    _transpose(uniform(vectors).view(f"u{size}"), lines.view(f"u{size}"))
+    _transpose(vectors.view(f"u{size}"), lines.view(f"u{size}"))
     return Panels(lines, count)
+
+
+def _as_tiled(vectors: np.ndarray) -> np.ndarray:
+    vectors = uniform(vectors)
+    return vectors.view(np.uint8) if LOOKS_UP_COUNTS and vectors.dtype == np.uint64 else vectors
 
 
 @kernel()
@@ -73,11 +85,12 @@ def dense_products(
     >>> dense_products(np.array([[1.0, 2.0]]), pack(np.array([[3.0, 4.0], [0.0, 1.0]])))
     array([[11.,  2.]])
     """
+    rows = _as_tiled(rows)
     _require_match(rows, columns.lines)
     dtype = _result_type(rows)
     out = np.empty((len(rows), columns.count), dtype) if out is None else out[: len(rows)]
     terms = _terms(row_terms, len(rows), dtype), _terms(column_terms, columns.count, dtype)
-    _dense(uniform(rows), uniform(columns.lines), *terms, out)
+    _dense(rows, uniform(columns.lines), *terms, out)
     return out
 
 
@@ -112,13 +125,12 @@ def _terms(terms: np.ndarray | None, count: int, dtype: np.dtype) -> np.ndarray:
 
 
 def _add_term(builder: Any, left: Any, right: Any, total: Any) -> Any:
-    """`total + left * right`, or `total + popcount(left & right)` for words; scalar or vector."""
-    element = getattr(total.type, "element", total.type)
-    lanes = f"v{total.type.count}" if isinstance(total.type, ir.VectorType) else ""
+    """`total + left * right`, or `total + popcount(left & right)` for words, in each lane."""
+    element = total.type.element
 
     def call(name: str, *arguments: Any) -> Any:
         signature = ir.FunctionType(total.type, [total.type] * len(arguments))
-        full_name = f"llvm.{name}.{lanes}{element.intrinsic_name}"
+        full_name = f"llvm.{name}.v{total.type.count}{element.intrinsic_name}"
         return builder.call(cgutils.get_or_insert_function(builder.module, signature, full_name), arguments)
 
     if element == ir.IntType(64):
@@ -127,10 +139,49 @@ def _add_term(builder: Any, left: Any, right: Any, total: Any) -> Any:
         count = 2 * total.type.count
         narrow, wide = ir.VectorType(ir.IntType(16), count), ir.VectorType(element, count)
         products = builder.mul(*(builder.sext(builder.bitcast(side, narrow), wide) for side in (left, right)))
-        halves = (total.type(list(range(first, count, 2))) for first in (0, 1))
-        even, odd = (builder.shuffle_vector(products, products, half) for half in halves)
+        even, odd = (_shuffled(builder, products, products, range(first, count, 2)) for first in (0, 1))
         return builder.add(total, builder.add(even, odd))
     return call("fmuladd", left, right, total)
+
+
+def _shuffled(builder: Any, first: Any, second: Any, lanes: Iterable[int]) -> Any:
+    """Emit a vector of these lanes, where those of `second` are numbered after those of `first`."""
+    numbers = list(lanes)
+    return builder.shuffle_vector(first, second, ir.VectorType(ir.IntType(32), len(numbers))(numbers))
+
+
+def _joined(builder: Any, vectors: list[Any]) -> Any:
+    """Emit one vector of the lanes of several, whose number is a power of two."""
+    while len(vectors) > 1:
+        pairs = zip(vectors[::2], vectors[1::2], strict=True)
+        vectors = [_shuffled(builder, *pair, range(2 * vectors[0].type.count)) for pair in pairs]
+    return vectors[0]
+
+
+def _add_shared_bits(builder: Any, byte: Any, line: Any, total: Any) -> Any:
+    """`total + popcount(byte & line)`, for a line of bytes.
+
+    Each half of `byte` has a table of how many bits it shares with each of the 16 half bytes, and one
+    instruction looks a whole vector up in it.
+    """
+    table = ir.VectorType(byte.type, 16)
+    if "shared_bits" not in builder.module.globals:
+        halves = [(whole >> shift) & 15 for whole in range(256) for shift in (0, 4)]
+        counts = [table([(half & other).bit_count() for other in range(16)]) for half in halves]
+        cgutils.global_constant(builder, "shared_bits", ir.ArrayType(table, len(counts))(counts))
+    tables = builder.bitcast(builder.module.globals["shared_bits"], ir.ArrayType(table, 2).as_pointer())
+    vector = ir.VectorType(byte.type, LOOK_UP_BYTES)
+    name = "llvm.x86.avx512.pshuf.b.512" if LOOK_UP_BYTES == 64 else "llvm.x86.avx2.pshuf.b"
+    look_up = cgutils.get_or_insert_function(builder.module, ir.FunctionType(vector, [vector, vector]), name)
+    for place, half in enumerate((builder.and_(line, line.type(15)), builder.lshr(line, line.type(4)))):
+        index = [builder.zext(byte, ir.IntType(64)), ir.IntType(32)(place)]
+        counts = _joined(builder, [builder.load(builder.gep(tables, index))] * (LOOK_UP_BYTES // 16))
+        found = [
+            builder.call(look_up, [counts, _shuffled(builder, half, half, range(at, at + LOOK_UP_BYTES))])
+            for at in range(0, LINE_BYTES, LOOK_UP_BYTES)
+        ]
+        total = builder.add(total, _joined(builder, found))
+    return total
 
 
 @intrinsic
@@ -162,7 +213,9 @@ def _register_block(
 
         starts = [row_start(offset) for offset in range(ROWS)]
         panels = [builder.mul(builder.add(values[3], number(offset)), depth) for offset in range(PANELS)]
-        run = number(INTEGER_RUN // 2) if rows.dtype == types.int32 else depth
+        are_bytes = rows.dtype == types.uint8
+        run = {types.int32: number(INTEGER_RUN // 2), types.uint8: number(BYTE_RUN)}.get(rows.dtype, depth)
+        to_float = builder.uitofp if are_bytes else builder.sitofp
         results = [cgutils.alloca_once_value(builder, result(None)) for _ in range(ROWS * PANELS)]
         with cgutils.for_range_slice(builder, number(0), depth, run) as (first, _):
             sums = [cgutils.alloca_once_value(builder, line(None)) for _ in results]
@@ -172,11 +225,16 @@ def _register_block(
                 columns = [builder.load(line_at(right, builder.add(p, loop.index)), align=4) for p in panels]
                 prefetch(builder, line_at(right, builder.add(builder.mul(values[5], depth), loop.index)))
                 for row, start in enumerate(starts):
-                    value = splat(builder, builder.load(builder.gep(start, [loop.index])), line.count)
+                    value = builder.load(builder.gep(start, [loop.index]))
                     for total, column in zip(sums[row * PANELS :], columns, strict=False):
-                        builder.store(_add_term(builder, value, column, builder.load(total)), total)
+                        so_far = builder.load(total)
+                        if are_bytes:
+                            added = _add_shared_bits(builder, value, column, so_far)
+                        else:
+                            added = _add_term(builder, splat(builder, value, line.count), column, so_far)
+                        builder.store(added, total)
             for total, kept in zip(sums, results, strict=True):
-                value = builder.load(total) if line == result else builder.sitofp(builder.load(total), result)
+                value = builder.load(total) if line == result else to_float(builder.load(total), result)
                 builder.store(builder.fadd(builder.load(kept), value), kept)
         for place, kept in enumerate(results):
             builder.store(builder.load(kept), line_at(out, number(place), result), align=4)
@@ -206,9 +264,28 @@ def _dense(
                         out[first_row + row, offset + column] = value + (term + column_terms[offset + column])
 
 
+def _columns(builder: Any, starts: list[Any], first: Any, count: int) -> list[Any]:
+    """Emit `count` columns, from number `first`, of the rows at `starts`. Each has a lane for each row.
+
+    Loads put a piece of each row in its place, so that shuffles only transpose squares of `count` lanes.
+    """
+    piece = ir.VectorType(starts[0].type.pointee, count).as_pointer()
+    pieces = [builder.load(builder.bitcast(builder.gep(start, [first]), piece), align=4) for start in starts]
+    vectors = [_joined(builder, pieces[row::count]) for row in range(count)]
+    lanes, half = len(starts), count // 2
+    for _ in range(half.bit_length()):
+        lower = [lane // count * count + lane % count // 2 + lane % 2 * lanes for lane in range(lanes)]
+        vectors = [
+            _shuffled(builder, vectors[place], vectors[place + half], [lane + offset for lane in lower])
+            for place in range(half)
+            for offset in (0, half)
+        ]
+    return vectors
+
+
 @intrinsic
-def _chained_sums(typing: Any, rows: Any, columns: Any, places: Any, sums: Any) -> Any:
-    """Fill `sums` for CHAINS pairs at once: one pair alone would wait on each addition.
+def _side_by_side(typing: Any, rows: Any, columns: Any, places: Any, sums: Any) -> Any:
+    """Fill `sums`, which is a line long, with a pair in each lane. So each pair keeps its order.
 
     `places` holds the row and the column of each, and then those of the next pairs, to fetch meanwhile.
     """
@@ -219,25 +296,38 @@ def _chained_sums(typing: Any, rows: Any, columns: Any, places: Any, sums: Any) 
             for kind, value in zip(signature.args, values, strict=True)
         )
         depth = cgutils.unpack_tuple(builder, left.shape)[1]
-        number = depth.type
+        number, lanes = depth.type, LINE_BYTES * 8 // rows.dtype.bitwidth
+        line = ir.VectorType(context.get_value_type(rows.dtype), lanes)
+        total = cgutils.alloca_once_value(builder, line(None))
 
         def start(place: int) -> Any:
             row = builder.load(builder.gep(index.data, [number(place)]))
             return builder.gep((left, right)[place % 2].data, [builder.mul(row, depth)])
 
-        later = cgutils.alloca_once(builder, left.data.type, 2 * CHAINS)
-        for place in range(2 * CHAINS):
-            builder.store(start(2 * CHAINS + place), builder.gep(later, [number(place)]))
-        pairs = [(start(2 * chain), start(2 * chain + 1)) for chain in range(CHAINS)]
-        totals = [cgutils.alloca_once_value(builder, context.get_constant(rows.dtype, 0)) for _ in pairs]
-        with cgutils.for_range(builder, depth) as loop:
-            wanted = builder.load(builder.gep(later, [builder.urem(loop.index, number(2 * CHAINS))]))
-            prefetch(builder, builder.gep(wanted, [loop.index]))
-            for pair, total in zip(pairs, totals, strict=True):
-                first, second = (builder.load(builder.gep(vector, [loop.index])) for vector in pair)
-                builder.store(_add_term(builder, first, second, builder.load(total)), total)
-        for chain, total in enumerate(totals):
-            builder.store(builder.load(total), builder.gep(out.data, [number(chain)]))
+        def add_columns(first: Any, count: int) -> None:
+            sides = [_columns(builder, starts[side::2], first, count) for side in (0, 1)]
+            for pair in zip(*sides, strict=True):
+                builder.store(_add_term(builder, *pair, builder.load(total)), total)
+
+        starts = [start(place) for place in range(2 * lanes)]
+        later = cgutils.alloca_once(builder, left.data.type, 2 * lanes)
+        for place in range(2 * lanes):
+            wanted = start(2 * lanes + place)
+            builder.store(wanted, builder.gep(later, [number(place)]))
+            prefetch(builder, builder.gep(wanted, [builder.sub(depth, number(1))]))
+        piece = lanes * VECTOR_BYTES // (2 * LINE_BYTES)
+        whole = builder.and_(depth, number(-piece))
+        with cgutils.for_range_slice(builder, number(0), whole, number(piece)) as (first, _):
+            # The next pairs take turns, so that each of their lines is asked for once.
+            line_start = builder.and_(first, number(-lanes))
+            turn = builder.mul(builder.sub(first, line_start), number(2))
+            for place in range(2 * piece):
+                wanted = builder.load(builder.gep(later, [builder.add(turn, number(place))]))
+                prefetch(builder, builder.gep(wanted, [line_start]))
+            add_columns(first, piece)
+        with cgutils.for_range(builder, depth, whole) as loop:
+            add_columns(loop.index, 1)
+        builder.store(builder.load(total), builder.bitcast(out.data, line.as_pointer()), align=4)
 
     return types.void(rows, columns, places, sums), generate
 
@@ -246,11 +336,12 @@ def _chained_sums(typing: Any, rows: Any, columns: Any, places: Any, sums: Any) 
 def _listed(
     rows: np.ndarray, columns: np.ndarray, row_index: np.ndarray, column_index: np.ndarray, out: np.ndarray
 ) -> None:
-    places, sums = np.empty((2 * CHAINS, 2), np.intp), np.empty(CHAINS, rows.dtype)
-    for start in range(0, len(out), CHAINS):
-        for chain in range(2 * CHAINS):
-            pair = min(start + chain, len(out) - 1)
-            places[chain, 0], places[chain, 1] = row_index[pair], column_index[pair]
-        _chained_sums(rows, columns, places, sums)
-        for chain in range(min(CHAINS, len(out) - start)):
-            out[start + chain] = sums[chain]
+    lanes = LINE_BYTES // rows.itemsize
+    places, sums = np.empty((2 * lanes, 2), np.intp), np.empty(lanes, rows.dtype)
+    for start in range(0, len(out), lanes):
+        for lane in range(2 * lanes):
+            pair = min(start + lane, len(out) - 1)
+            places[lane, 0], places[lane, 1] = row_index[pair], column_index[pair]
+        _side_by_side(rows, columns, places, sums)
+        for lane in range(min(lanes, len(out) - start)):
+            out[start + lane] = sums[lane]
