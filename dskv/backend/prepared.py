@@ -95,7 +95,7 @@ class PairKernel:
     @property
     def pair_cost(self) -> float:
         """How many trials of a tile take as long as one trial of a list."""
-        return 32.0
+        return 20.0
 
     def finish(self, products: np.ndarray) -> np.ndarray:
         """Turn products into scores."""

@@ -13,15 +13,16 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import config
 from numba.core import cgutils, types
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic
 
 from dskv.kernels.compile import LINE_BYTES, fetch_row, kernel, prefetch, splat, uniform
 
 MOST_PANELS = 4
-_FEATURES = binding.get_host_cpu_features().flatten() if config.CPU_FEATURES is None else config.CPU_FEATURES
+_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 VECTOR_BYTES = 64 if "+avx512f" in _FEATURES else 32
 # The running sums of ROWS rows against PANELS panels fill the vector registers.
 ROWS, PANELS = 6, MOST_PANELS if VECTOR_BYTES == 64 else 1

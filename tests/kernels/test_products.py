@@ -1,7 +1,12 @@
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from numba.core.codegen import get_host_cpu_features
 
 from dskv.kernels.products import dense_products, listed_products, pack
 from dskv.kernels.rounding import rounded
@@ -31,6 +36,35 @@ def test_a_pair_has_one_value_in_any_tile_or_list(dtype, rows, columns, depth, s
     places = random.integers(0, rows, 50), random.integers(0, columns, 50)
     assert np.array_equal(listed_products(left, right, *places, *terms), tile[places])
     assert np.array_equal(dense_products(right, pack(left), *terms[::-1]).T, tile)
+
+
+ON_ANOTHER_PROCESSOR = """
+import numpy as np
+from dskv.kernels.products import dense_products, listed_products, pack
+
+for name in ("floats", "words"):
+    vectors = np.load(f"{name}.npy")
+    places = np.divmod(np.arange(len(vectors) ** 2), len(vectors))
+    both = dense_products(vectors, pack(vectors)).ravel(), listed_products(vectors, vectors, *places)
+    np.save(f"{name}-products.npy", both)
+"""
+
+
+@pytest.mark.parametrize("features", ["+avx2,+fma", "+avx2,+fma,+avx512f,+avx512bw"])
+def test_processors_with_no_vector_popcount_give_the_same_bits(features, tmp_path):
+    if not set(features.split(",")) <= set(get_host_cpu_features().split(",")):
+        pytest.skip("this processor lacks those instructions")
+    random = np.random.default_rng(0)
+    floats, words = (matrix(random, 70, 75, dtype) for dtype in (np.float32, np.uint64))
+    words[:2] = 2**64 - 1  # These have the largest counts that a byte must hold.
+    np.save(tmp_path / "floats.npy", floats)
+    np.save(tmp_path / "words.npy", words)
+    processor = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": features}
+    command = [sys.executable, "-c", ON_ANOTHER_PROCESSOR]
+    subprocess.run(command, cwd=tmp_path, env=os.environ | processor, check=True)
+    assert (np.load(tmp_path / "floats-products.npy") == dense_products(floats, pack(floats)).ravel()).all()
+    shared = np.bitwise_count(words[:, None] & words).sum(axis=2)
+    assert (np.load(tmp_path / "words-products.npy") == shared.ravel()).all()
 
 
 @given(sizes, sizes, st.integers(1, 200), st.booleans())
