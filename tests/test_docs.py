@@ -19,7 +19,7 @@ from dskv.cli.parsing import Parser
 from dskv.clusters.reading import read_cluster_file
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("deploy/**/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), *sorted(ROOT.glob("deploy/**/*.md"))]
 # An example's shell finds only these programs. The others install, build or submit: see tests/deploy.
 PROGRAMS = ("awk", "mkdir")
 SKIPPED = ("apptainer", "buildah", "helm", "kubectl", "make", "pip", "podman", "python", "sbatch")

@@ -1,4 +1,4 @@
-"""Steps, which are transforms before they are fitted. docs/extending.md shows how to add one."""
+"""Steps, which are transforms before they are fitted. docs/reference/extending.md shows how to add one."""
 
 import itertools
 import math

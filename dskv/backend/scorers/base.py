@@ -1,4 +1,4 @@
-"""What a scorer is, and how it is trained. docs/extending.md shows how to add one."""
+"""What a scorer is, and how it is trained. docs/reference/extending.md shows how to add one."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
