@@ -81,7 +81,7 @@ class Adaptation(Options, ABC):
             The back end to start from.
         embeddings
             The in-domain vectors, which have the back end's dimension. Every function of dskv that takes
-            vectors takes them, and `backend.transform(embeddings)` gives them as an array after the steps.
+            vectors takes them, and `backend.transform(embeddings)` gives them after the steps.
 
         Returns
         -------

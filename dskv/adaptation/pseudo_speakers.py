@@ -16,6 +16,7 @@ from dskv.adaptation.covariances import Covariances
 from dskv.adaptation.widening import generative_part, widened
 from dskv.backend.backend import Backend
 from dskv.backend.held_out import FEWEST_SPEAKERS
+from dskv.backend.preparing import transformed
 from dskv.backend.scorers.plda import Plda
 from dskv.backend.statistics import Statistics, gather_statistics
 from dskv.backend.transforms import project, squared_lengths
@@ -73,7 +74,7 @@ def guess_speakers(backend: Backend, embeddings: Embeddings) -> PseudoSpeakers:
     after the back end's steps. A back end that overfits splits speakers, so it is passed over if the bare
     vectors form fewer and much more distinct clusters.
     """
-    vectors = backend.transform(embeddings)
+    vectors = transformed(backend, embeddings).vectors
     if len(vectors) < 3:
         alone = np.arange(len(vectors))
         return PseudoSpeakers(alone, alone, is_founded=False)

@@ -4,7 +4,7 @@ import logging
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Annotated, Any, ClassVar, TypeAlias, TypeVar, get_args
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, TypeAlias, TypeVar, get_args
 
 import numpy as np
 
@@ -27,12 +27,16 @@ from dskv.data.id_rewriting import Rewrites, rewriting
 from dskv.data.overlap import Seen, seen_in
 from dskv.errors import InputError, command, option, require_choice
 from dskv.inputs.conversion import as_counts, as_embeddings, is_path
+from dskv.inputs.datasets import embeddings_dataset
 from dskv.inputs.types import EmbeddingsLike, LabelTable, OutputPath
 from dskv.io.file_identity import same_file
 from dskv.io.locations import PathLike
 from dskv.options import Option, takes_options
 from dskv.scoring.pairing import with_rule_of
 from dskv.scoring.scores import Scores, narrowed, source_of
+
+if TYPE_CHECKING:
+    import xarray
 
 SomeScorer = TypeVar("SomeScorer", bound=Scorer)
 logger = logging.getLogger("dskv")
@@ -192,7 +196,7 @@ class Backend:
         )
         return sweep(scores, neighbors)
 
-    def transform(self, embeddings: EmbeddingsLike) -> np.ndarray:
+    def transform(self, embeddings: EmbeddingsLike) -> "xarray.Dataset":
         """Apply the steps to some vectors.
 
         Parameters
@@ -202,11 +206,21 @@ class Backend:
 
         Returns
         -------
-        A matrix with a row for each vector, in their order.
+        xarray.Dataset
+            The new `vector(segment, dim)`, in memory and in the same order, with the ids and the metadata.
+            `.vector.values` is the bare matrix.
+
+        Examples
+        --------
+        >>> import dskv
+        >>> data = dskv.simulate(20, 5, 8)
+        >>> reduced = dskv.train(data, "lda:4").transform(data)
+        >>> reduced.vector.shape, reduced.speaker.equals(data.speaker)
+        ((100, 4), True)
         """
         vectors = as_embeddings(embeddings, "the set of vectors")
         require_dim(self, vectors)
-        return transformed(self, vectors).vectors
+        return embeddings_dataset(vectors, transformed(self, vectors).vectors)
 
     @takes_options
     def with_norm(self, normalisation: NormalisationOptions) -> "Backend":

@@ -132,7 +132,7 @@ def _trains(case: _Case) -> None:
 
 def _prepares(case: _Case) -> None:
     """`prepare` must return a dskv.Prepared with one row for each vector, and keep its input."""
-    vectors = case.backend.transform(case.models)
+    vectors = case.backend.transform(case.models).vector.values
     batch = Batch(vectors.copy())
     scorer = case.backend.scorer.ready(None)
     prepared = scorer.prepare(batch)

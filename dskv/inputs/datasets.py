@@ -34,9 +34,15 @@ def to_dataset(contents: Contents) -> "xarray.Dataset":
     return xarray.Dataset(variables, attrs=contents.attrs)
 
 
-def embeddings_dataset(embeddings: Embeddings) -> "xarray.Dataset":
-    """Return the Dataset that users get. Its encoding remembers the origin, and what a selection left out."""
-    dataset = to_dataset(embeddings.contents())
+def embeddings_dataset(embeddings: Embeddings, vectors: np.ndarray | None = None) -> "xarray.Dataset":
+    """Return the Dataset that users get. Its encoding remembers the origin, and what a selection left out.
+
+    `vectors` take the place of the set's own.
+    """
+    contents = embeddings.contents()
+    if vectors is not None:
+        contents.variables["vector"] = (("segment", "dim"), vectors)
+    dataset = to_dataset(contents)
     dataset["vector"].encoding["source"] = embeddings.origin
     if embeddings.left_out is not None:
         dataset["vector"].encoding["left_out"] = embeddings.left_out

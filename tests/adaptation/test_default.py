@@ -85,7 +85,9 @@ def test_cosine_is_only_centred_on_single_vectors_and_kept_on_few_speakers(domai
     singles = domain(300, 1)["vector"].values
     centred = dskv.adapt(singles)
     assert not centred.is_llr and "not calibrated" in centred.history["adaptation"]
-    np.testing.assert_allclose(centred.transform(singles), singles - singles.mean(axis=0), atol=1e-4)
+    np.testing.assert_allclose(
+        centred.transform(singles).vector.values, singles - singles.mean(axis=0), atol=1e-4
+    )
     assert not dskv.adapt(singles - 0.9 * singles.mean(axis=0)).history["adapted"]
     assert not dskv.adapt(domain(5, 30)).history["adapted"]
 

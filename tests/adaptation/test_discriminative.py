@@ -82,7 +82,7 @@ def test_an_indefinite_model_is_an_ordinary_one(plda, domain, tmp_path):
     assert scorer.weights.min() < 0 < scorer.weights.max()
     replace(plda, scorer=scorer).save(tmp_path / "dt.zarr")
     backend, ids = dskv.load(tmp_path / "dt.zarr"), data["segment"].values
-    grid, vectors = backend.score(data, data).to_numpy(), plda.transform(data)
+    grid, vectors = backend.score(data, data).to_numpy(), plda.transform(data).vector.values
     expected = plain_dt.scores(scorer.space.points(vectors), *vars(form).values())
     np.testing.assert_allclose(grid[np.triu_indices(40, 1)], expected, atol=1e-3)
     assert np.array_equal(grid, grid.T)

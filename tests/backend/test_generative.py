@@ -27,7 +27,7 @@ def test_steps_do_what_they_say(monkeypatch):
     monkeypatch.setattr("dskv.backend.statistics.REDUCTION_ROWS", 50)
 
     def after(steps):
-        return dskv.train(DEV, steps).transform(DEV)
+        return dskv.train(DEV, steps).transform(DEV).vector.values
 
     assert np.allclose(after("center"), VECTORS - VECTORS.mean(axis=0))
     assert np.allclose(np.cov(after("whiten").T, ddof=0), np.eye(12))
@@ -115,7 +115,7 @@ def test_the_rank_is_that_of_the_vectors_in_any_units(seed, speakers, step):
     data, random = dskv.simulate(speakers, 3, 12, seed=seed), np.random.default_rng(seed)
     units = 10 ** random.uniform(-4, 4, 14)
     data = changed(data, lambda x: with_rounding_noise(x) * units)
-    points = dskv.train(data, step).transform(data)
+    points = dskv.train(data, step).transform(data).vector.values
     assert points.shape[1] == np.linalg.matrix_rank(points - points.mean(axis=0)) == min(3 * speakers - 1, 12)
     if step == "whiten":
         assert np.allclose(np.cov(points.T, ddof=0), np.eye(points.shape[1]), atol=1e-3)
@@ -123,13 +123,13 @@ def test_the_rank_is_that_of_the_vectors_in_any_units(seed, speakers, step):
 
 def test_rounding_noise_stays_null_after_centring_hides_its_size():
     data = changed(DEV, with_rounding_noise)
-    assert dskv.train(data, "center,length-norm,whiten").transform(data).shape[1] == 12
+    assert dskv.train(data, "center,length-norm,whiten").transform(data).vector.values.shape[1] == 12
 
 
 def test_the_widest_directions_are_found_beside_a_far_wider_one():
     vectors = VECTORS * np.r_[1e7, np.ones(11)]
     widest = np.linalg.svd(vectors - vectors.mean(axis=0), full_matrices=False).U[:, :4]
-    found = dskv.train(vectors, "whiten:4").transform(vectors)
+    found = dskv.train(vectors, "whiten:4").transform(vectors).vector.values
     assert np.allclose(np.abs(found), np.abs(widest) * np.sqrt(len(vectors)), atol=1e-5)
 
 

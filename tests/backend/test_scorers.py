@@ -37,8 +37,11 @@ def test_cosine_and_distance_match_their_definitions():
 @pytest.mark.parametrize("dims", [8, 3], ids=["fewer counts than dimensions", "more"])
 def test_plda_is_the_exact_likelihood_ratio_for_any_count(dims):
     backend = dskv.train(DEV, f"whiten:{dims}", "plda", shrinkage=0)
-    model, tests = covariances(backend.scorer), backend.transform(TESTS)
-    expected = [[oracles.plda(backend.transform(group), test, *model) for test in tests] for group in GROUPS]
+    model, tests = covariances(backend.scorer), backend.transform(TESTS).vector.values
+    expected = [
+        [oracles.plda(backend.transform(group).vector.values, test, *model) for test in tests]
+        for group in GROUPS
+    ]
     assert np.allclose(backend.score(POOL, TESTS, enroll_map=MAP).to_numpy(), expected, atol=1e-4)
     single = [[oracles.plda([one], other, *model) for other in tests] for one in tests]
     assert np.allclose(backend.score(TESTS, TESTS).to_numpy(), single, atol=1e-4)
@@ -55,9 +58,11 @@ def test_enrolment_rules(scorer):
     assert np.allclose(by("mean-score"), each, atol=1e-5)
     raw_means = np.array([group.mean(axis=0) for group in GROUPS])
     assert np.allclose(by("raw-mean"), backend.score(raw_means, TESTS).to_numpy(), atol=1e-5)
-    means = np.array([backend.transform(group).mean(axis=0) for group in GROUPS])
+    means = np.array([backend.transform(group).vector.values.mean(axis=0) for group in GROUPS])
     bare = dskv.Backend(scorer=backend.scorer)
-    assert np.allclose(by("mean"), bare.score(means, backend.transform(TESTS)).to_numpy(), atol=1e-5)
+    assert np.allclose(
+        by("mean"), bare.score(means, backend.transform(TESTS).vector.values).to_numpy(), atol=1e-5
+    )
 
 
 def normalised(method, raw, by_model, by_test, within, top):

@@ -38,7 +38,7 @@ def by_scikit_learn(transformer, dev=DEV, test=TEST):
 @pytest.mark.parametrize("transformer", AFFINE, ids=lambda each: type(each).__name__)
 def test_an_affine_transformer_is_saved_as_arrays(transformer, tmp_path):
     dskv.train(DEV, transformer).save(tmp_path / "model.zarr")
-    found = dskv.load(tmp_path / "model.zarr").transform(TEST)
+    found = dskv.load(tmp_path / "model.zarr").transform(TEST).vector.values
     assert np.allclose(found, by_scikit_learn(transformer), atol=1e-10)
     assert not hasattr(transformer, "n_features_in_")
 
@@ -46,7 +46,7 @@ def test_an_affine_transformer_is_saved_as_arrays(transformer, tmp_path):
 @pytest.mark.parametrize("transformer", OTHERS, ids=lambda each: type(each).__name__)
 def test_any_other_works_but_refuses_to_be_saved(transformer, tmp_path):
     backend = dskv.train(DEV, [transformer])
-    assert np.allclose(backend.transform(TEST), by_scikit_learn(transformer))
+    assert np.allclose(backend.transform(TEST).vector.values, by_scikit_learn(transformer))
     with pytest.raises(dskv.InputError, match=f"{type(transformer).__name__} is not affine"):
         backend.save(tmp_path / "model.zarr")
     assert not list(tmp_path.iterdir())
@@ -56,9 +56,7 @@ def test_any_other_works_but_refuses_to_be_saved(transformer, tmp_path):
 def test_later_steps_are_fitted_on_its_output(transformer):
     backend = dskv.train(DEV, ["whiten", transformer, "lda:5"], "plda", shrinkage=0)
     whiten = dskv.train(DEV, "whiten")
-    dev, test = (
-        dskv.embeddings(whiten.transform(each), speakers=each.speaker.values) for each in (DEV, TEST)
-    )
+    dev, test = (whiten.transform(each) for each in (DEV, TEST))
     dev, test = (
         dskv.embeddings(by_scikit_learn(transformer, dev, each), speakers=each.speaker.values)
         for each in (dev, test)
@@ -70,7 +68,7 @@ def test_later_steps_are_fitted_on_its_output(transformer):
 def test_a_transformer_of_positive_vectors_is_not_probed_out_of_its_range():
     positive = dskv.embeddings(np.exp(DEV.vector.values / 4), speakers=DEV.speaker.values)
     for transformer in (PowerTransformer("box-cox"), FunctionTransformer(np.log)):
-        found = dskv.train(positive, transformer).transform(positive)
+        found = dskv.train(positive, transformer).transform(positive).vector.values
         assert np.allclose(found, by_scikit_learn(transformer, positive, positive))
 
 

@@ -49,7 +49,7 @@ def test_duplicates_still_tie_after_the_chain():
     dev, test = dskv.simulate(60, 5, 37).vector.values, dskv.simulate(8, 2, 37, seed=1).vector.values
     dev = np.vstack([dev, dev[::-1], dev[5:]])
     backend = dskv.train(dev, "center,whiten,length-norm", "snns", neighbors=100)
-    background, queries = backend.transform(dev), backend.transform(test)
+    background, queries = backend.transform(dev).vector.values, backend.transform(test).vector.values
     assert np.array_equal(background[:300], background[300:600][::-1])
     expected = oracles.snns(queries, queries, background, 100).astype("f4")
     assert np.array_equal(backend.score(test, test).to_numpy(), expected)

@@ -25,7 +25,7 @@ class MoveMean(dskv.Adaptation):
 
     def adapt(self, backend, embeddings):
         first, *others = backend.chain
-        mean = dskv.Backend().transform(embeddings).mean(axis=0, dtype=np.float64)
+        mean = dskv.Backend().transform(embeddings).vector.values.mean(axis=0, dtype=np.float64)
         moved = replace(first, mean=first.mean + self.distance * (mean - first.mean))
         return dskv.AdaptationResult(
             replace(backend, chain=(moved, *others)), "Moved.", {"moved": self.distance}

@@ -110,7 +110,7 @@ def test_options_in_any_natural_form():
             dskv.evaluate(*source, fa_rates=0.01).to_dict()
             == dskv.evaluate(*source, fa_rates=[0.01]).to_dict()
         )
-    assert dskv.train(DATA, dskv.Lda(5)).transform(DATA).shape == (48, 5)
+    assert dskv.train(DATA, dskv.Lda(5)).transform(DATA).vector.values.shape == (48, 5)
     assert score(VECTORS, VECTORS[1:2], enroll_map={0: 1}).to_numpy().item() == pytest.approx(1)
 
 

@@ -90,7 +90,7 @@ def test_a_transform_with_no_mean_and_no_length_norm(has_offset, cli, tmp_path):
     cli(*words, "--dim", 40, "-o", tmp_path / "m.zarr")
     vectors = dskv.read_embeddings("test.scp").vector.values.astype(float)
     expected = vectors @ matrix[:, :40].T + matrix[:, 40:].sum(axis=1)
-    assert np.allclose(dskv.load(tmp_path / "m.zarr").transform("test.scp"), expected)
+    assert np.allclose(dskv.load(tmp_path / "m.zarr").transform("test.scp").vector.values, expected)
 
 
 @pytest.mark.parametrize(
@@ -226,7 +226,7 @@ def test_wespeakers_mean_file_is_read_and_checked(real_data, tmp_path):
         dskv.import_wespeaker(folder / "plda", folder / "mean_vec.npy"),
         dskv.import_kaldi(folder / "mean_vec.npy", length_norm=False),
     ):
-        np.testing.assert_allclose(backend.transform(vectors), vectors - mean)
+        np.testing.assert_allclose(backend.transform(vectors).vector.values, vectors - mean)
     for values, cause in (
         (mean[:1], "1 dimensions"),
         (mean * np.nan, "NaN"),

@@ -25,7 +25,9 @@ def test_speechocean(system, eer, real_data):
     assert dskv.Backend().score(test).evaluate().eer * 100 == pytest.approx(eer, abs=1e-3)
     backend = dskv.train(train, "center,whiten,length-norm", "snns", neighbors=600)
     some = test.isel(segment=slice(None, None, 50))
-    expected = oracles.snns(*[backend.transform(some)] * 2, backend.transform(train), 600)
+    expected = oracles.snns(
+        *[backend.transform(some).vector.values] * 2, backend.transform(train).vector.values, 600
+    )
     assert np.array_equal(backend.score(some, some).to_numpy(), expected.astype("f4"))
     assert backend.score(test).evaluate().eer < 0.25
 
@@ -40,7 +42,7 @@ def test_every_step_copes_with_dimensions_that_are_always_zero(real_data):
         theirs.evaluate().eer, abs=1e-4
     )
     for steps in ("whiten", "center,wccn"):
-        assert dskv.train(train, steps).transform(test).shape[1] <= 256 - 15
+        assert dskv.train(train, steps).transform(test).vector.values.shape[1] <= 256 - 15
     alive, some = np.flatnonzero(train.vector.values.any(axis=0)), test.isel(segment=slice(50))
     whole, cut = (
         dskv.train(train.isel(dim=dims), scorer="plda", shrinkage=0).score(*[some.isel(dim=dims)] * 2)

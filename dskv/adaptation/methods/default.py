@@ -21,6 +21,7 @@ from dskv.adaptation.widening import generative_part, speaker_spread, widened
 from dskv.backend.backend import Backend
 from dskv.backend.factors import square_root
 from dskv.backend.held_out import FEWEST_SPEAKERS, has_sessions
+from dskv.backend.preparing import transformed
 from dskv.backend.scorers.cosine import Cosine
 from dskv.backend.scorers.plda import Plda
 from dskv.backend.scorers.regularised_plda import FEW_DIMS, Prior, RegularisedFit, fit_regularised_plda
@@ -153,7 +154,9 @@ def _from_clusters(
         fit = fit_regularised_plda(labelled, threshold=threshold)
     elif source is None:
         chain = backend.chain
-        fit = fit_regularised_plda(replace(labelled, vectors=backend.transform(pool)), threshold=threshold)
+        fit = fit_regularised_plda(
+            replace(labelled, vectors=transformed(backend, pool).vectors), threshold=threshold
+        )
     else:
         # The old steps were fitted to the old domain, and may drop what tells the new speakers apart.
         fit = fit_regularised_plda(
@@ -197,7 +200,7 @@ def _prior(backend: Backend, source: Plda, pool: Embeddings, clusters: int) -> P
     probes = pool.read(slice(0, len(pool)))[rows].astype(np.float64)
     # A little noise determines the regression even if there are fewer vectors than dimensions.
     probes += 0.2 * probes.std(axis=0) * random.standard_normal(probes.shape)
-    outputs = backend.transform(probes).astype(np.float64)
+    outputs = transformed(backend, Embeddings(row_numbers(len(probes)), probes)).vectors.astype(np.float64)
     back = np.linalg.lstsq(outputs - outputs.mean(axis=0), probes - probes.mean(axis=0), rcond=1e-6)[0]
     return Prior(back.T @ model.within @ back, back.T @ model.between @ back, weight)
 

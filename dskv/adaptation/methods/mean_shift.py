@@ -12,6 +12,7 @@ from dskv.adaptation.discriminative import PairwiseAdaptation, train_discriminat
 from dskv.adaptation.pairs import require_plda
 from dskv.backend.backend import Backend
 from dskv.backend.prepared import PairKernel, Prepared
+from dskv.backend.preparing import transformed
 from dskv.backend.scorers.base import Batch
 from dskv.backend.scorers.cosine import Cosine
 from dskv.backend.transforms import squared_lengths
@@ -59,7 +60,7 @@ class MeanShift(PairwiseAdaptation):
         if count < 3:
             return AdaptationResult(None, f"There are too few vectors to cluster: {count}.")
         with naming_faults(embeddings.ids, embeddings.origin):
-            vectors = backend.transform(embeddings)
+            vectors = transformed(backend, embeddings).vectors
             labels = mean_shift(vectors, self.quantile, self.speakers)
         history = {"clusters": int(labels.max()) + 1}
         summary = f"Mean shift found {history['clusters']:,} clusters among {count:,} vectors."
