@@ -38,10 +38,7 @@ def merge_near_copies(embeddings: Embeddings, psi: np.ndarray | None) -> Embeddi
     segments of one speaker can be. It is None if there is no PLDA. A set without copies is returned as it is.
     Memory is linear in the set.
     """
-    if len(embeddings) < 3:
-        return embeddings
-    points, degrees = _comparable_points(embeddings)
-    groups = _groups(points, _sure_radius(psi, degrees, len(embeddings)))
+    groups = copy_groups(embeddings, psi)
     _, firsts, sizes = np.unique(groups, return_index=True, return_counts=True)
     if len(firsts) == len(embeddings):
         return embeddings
@@ -54,6 +51,14 @@ def merge_near_copies(embeddings: Embeddings, psi: np.ndarray | None) -> Embeddi
         moves[part.groups] += part.sums
     means += moves / sizes[:, None]
     return replace(merged, vectors=means.astype(float_type(embeddings.vectors.dtype), copy=False))
+
+
+def copy_groups(embeddings: Embeddings, psi: np.ndarray | None) -> np.ndarray:
+    """Return each vector's group of near copies, numbered by first appearance."""
+    if len(embeddings) < 3:
+        return np.arange(len(embeddings))
+    points, degrees = _comparable_points(embeddings)
+    return _groups(points, _sure_radius(psi, degrees, len(embeddings)))
 
 
 def _comparable_points(embeddings: Embeddings) -> tuple[np.ndarray, float]:

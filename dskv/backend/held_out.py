@@ -74,7 +74,7 @@ def draw_folds(embeddings: Embeddings, purpose: str, fewest: int = FEWEST_SPEAKE
     takes `fewest` speakers that have a target trial.
     """
     speakers = embeddings.speakers(purpose).cast(pl.String).rank("dense").to_numpy().astype(np.int64) - 1
-    sessions = _sessions(embeddings, speakers)
+    sessions = session_numbers(embeddings, speakers)
     first_of_session = np.unique(sessions, return_index=True)[1]
     eligible = np.flatnonzero(np.bincount(speakers[first_of_session]) > 1)
     if len(eligible) < fewest:
@@ -112,7 +112,7 @@ def has_sessions(embeddings: Embeddings) -> bool:
     return "session" in embeddings.metadata.columns and embeddings.metadata["session"].count() > 0
 
 
-def _sessions(embeddings: Embeddings, speakers: np.ndarray) -> np.ndarray:
+def session_numbers(embeddings: Embeddings, speakers: np.ndarray) -> np.ndarray:
     """Number the sessions, each of one speaker. A vector of no known session has one of its own."""
     own = np.arange(len(embeddings))
     if not has_sessions(embeddings):
