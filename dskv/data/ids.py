@@ -10,6 +10,7 @@ from collections.abc import Iterator, KeysView, ValuesView
 import numpy as np
 import polars as pl
 
+from dskv import kernels
 from dskv.data.arrays import as_array, is_tensor
 from dskv.data.id_hints import likely_rewrites, nearest
 from dskv.errors import InputError, option
@@ -33,6 +34,8 @@ _SECOND_SUFFIX = f"({_AUDIO})(?:{_AUDIO}{_VECTOR}?|{_VECTOR})$"
 # What stands in place of the row of an id that matches no known id, or several.
 ABSENT = -1
 AMBIGUOUS = -2
+# Polars' categories leave the cache at about so many ids, and a list this long then repays loading numba.
+MANY_IDS, LONG_LIST = 1 << 17, 6_000_000
 
 
 def as_text(values: object, what: str) -> pl.Series:
@@ -104,21 +107,34 @@ def factorize(values: pl.Series) -> tuple[pl.Series, np.ndarray]:
 class Numbering:
     """Does what `factorize` does, for values that arrive a batch at a time.
 
-    Any thread may call `coded`. Its results then go to `places` in their order.
+    Any thread may call `coded`. Its results then go to `places` in their order. If a long list is
+    `expected`, and it turns out to have many distinct values, a compiled table takes over from polars.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, expected: int = 0) -> None:
         # With categories of its own, the codes stay small, and their memory is freed with this object.
         self._type = pl.Categorical(pl.Categories.random())
         self._places = np.empty(0, np.int32)
         self._distinct = pl.Series("id", [], self._type)
+        self._is_long = expected >= LONG_LIST
+        self._table: kernels.TextTable | None = None
 
     def coded(self, texts: pl.Series) -> pl.Series:
-        """Return a batch as categories. This is the slow step."""
-        return texts.cast(self._type)
+        """Return a batch as categories, which is the slow step, or as it is once the table has taken over."""
+        return texts.cast(self._type) if self._table is None else texts
 
     def places(self, coded: pl.Series) -> np.ndarray:
         """Return each entry's index among the distinct values so far."""
+        if self._table is None and self._is_long and len(self._distinct) >= MANY_IDS:
+            self._table = kernels.TextTable()
+            self._distinct = self.distinct()
+            self._table.numbers(_texts(self._distinct))
+        if self._table is not None:
+            texts = coded.cast(pl.String)
+            places, is_new = self._table.numbers(_texts(texts))
+            if is_new.any():
+                self._distinct.append(texts.filter(is_new) + "")  # A copy, so that the batch is freed.
+            return places
         codes = coded.to_physical().to_numpy()
         if (needed := int(codes.max(initial=0)) + 1) > len(self._places):
             self._places = np.pad(self._places, (0, 2 * needed - len(self._places)), constant_values=-1)
@@ -133,6 +149,12 @@ class Numbering:
     def distinct(self) -> pl.Series:
         """Return the distinct values in order of first appearance."""
         return self._distinct.rechunk().cast(pl.String)
+
+
+def _texts(texts: pl.Series) -> "kernels.Texts":
+    data = np.frombuffer(texts.str.join("").cast(pl.Binary).item(), np.uint8)
+    lengths, hashes = texts.str.len_bytes().to_numpy(), texts.hash().to_numpy()
+    return kernels.Texts(data, kernels.uniform(lengths, np.uint32), kernels.uniform(hashes, np.uint32))
 
 
 def positions(wanted: pl.Series, known: pl.Series) -> np.ndarray:

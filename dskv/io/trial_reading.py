@@ -201,7 +201,7 @@ def _read_table(reading: Reading, scored: bool, keep_nan: bool = False) -> Score
     table = reading.table
     origin = str(table.path)
     has_ids = "pair" in reading.roles or "segment" in reading.roles
-    numberings = {side: Numbering() for side in ("model", "segment") if has_ids}
+    numberings = {side: Numbering(table.expected_rows()) for side in ("model", "segment") if has_ids}
     extras = _conditions(reading, has_ids)
     # Conditions have few values, so they wait as codes.
     condition_coder = Numbering()

@@ -33,6 +33,7 @@ from .selection import WORD_BITS, moments_at, top_moments, top_places
 from .signal import linear_prediction_cepstra, window_ranks, windowed_frames
 from .symmetric import Cholesky, add_product, pack_triangle, packed_size
 from .tallies import add_errors, count_pairs, merge_counts, weigh_pairs
+from .text_table import Texts, TextTable
 
 __all__ = [
     "AVERAGED",
@@ -48,6 +49,8 @@ __all__ = [
     "Pools",
     "Rounding",
     "Strip",
+    "TextTable",
+    "Texts",
     "add_cosine_term",
     "add_errors",
     "add_gaps",

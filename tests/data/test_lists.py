@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dskv.data import trials
+from dskv import kernels
+from dskv.data import ids, trials
 from dskv.data.ids import Numbering
 from dskv.data.streaming import GrowingArray, map_ahead
 from dskv.errors import InputError
@@ -19,15 +20,33 @@ def listed(pairs):
     return trial_list(*map(list, zip(*pairs, strict=True)))
 
 
-@given(st.lists(st.lists(st.text("ab", max_size=3), min_size=1), min_size=1))
-def test_batches_are_numbered_in_order_of_first_appearance(batches):
-    numbering, places = Numbering(), GrowingArray()
-    for coded in map_ahead(numbering.coded, map(pl.Series, batches)):
-        places.append(numbering.places(coded))
+@given(
+    st.lists(st.lists(st.text("a\u00ff\0", max_size=3), min_size=1), min_size=1), st.sampled_from([0, 3, 99])
+)
+def test_batches_are_numbered_in_order_of_first_appearance(batches, many_ids):
+    numbering, places = Numbering(ids.LONG_LIST), GrowingArray()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(ids, "MANY_IDS", many_ids)
+        for coded in map_ahead(numbering.coded, map(pl.Series, batches)):
+            places.append(numbering.places(coded))
     texts = [text for batch in batches for text in batch]
     distinct = list(dict.fromkeys(texts))
     assert numbering.distinct().to_list() == distinct
     assert places.values.tolist() == list(map(distinct.index, texts))
+
+
+@pytest.mark.parametrize("distinct_hashes", [1, 7, 2**32])
+def test_texts_with_the_same_hash_stay_apart(distinct_hashes):
+    table, known = kernels.TextTable(), {}
+    for values in np.random.default_rng(0).integers(500, size=(6, 200)):
+        texts = [b"1" * (value % 50) + b"2" * (value // 50) for value in values]
+        hashes = 2**32 - 1 - values * 2654435761 % distinct_hashes
+        lengths, hashes = (kernels.uniform(part, np.uint32) for part in (list(map(len, texts)), hashes))
+        batch = kernels.Texts(np.frombuffer(b"".join(texts), np.uint8), lengths, hashes)
+        numbers, is_new = table.numbers(batch)
+        count = len(known)
+        assert numbers.tolist() == [known.setdefault(text, len(known)) for text in texts]
+        assert numbers[is_new].tolist() == list(range(count, len(known)))
 
 
 @pytest.mark.parametrize("share", [0, 100])
