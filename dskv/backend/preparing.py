@@ -1,11 +1,9 @@
 """From embeddings to a matrix: the per-vector work of a back end, done once for each side."""
 
 import functools
-import itertools
 import operator
 import weakref
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -75,6 +73,16 @@ def build_matrix(
     if route is None:
         sizes = vector_sizes(backend, models, tests, distinct_counts)
         route = choose_route("embeddings", (len(models.ids), len(tests)), vectors=sizes)
+    return replace(_prepared_matrix(backend, models, tests, distinct_counts, route), cost=route.cost)
+
+
+def _prepared_matrix(
+    backend: BackendParts,
+    models: Embeddings | EnrolledModels,
+    tests: Embeddings,
+    distinct_counts: np.ndarray | None,
+    route: Route,
+) -> Matrix:
     assert route.vectors is not None
     preparer = _Preparer(backend, distinct_counts)
     kernel = preparer.kernel()
@@ -107,7 +115,7 @@ def among_themselves(backend: BackendParts, models: Embeddings | EnrolledModels)
     route = choose_route("embeddings", (len(models.ids), len(models.ids)), vectors=sizes)
     preparer = _Preparer(backend, None)
     side = preparer.side(models, is_model=True, is_spilled=any(route.spilled))
-    return Matrix(preparer.kernel(), side, side, backend.scorer.score_type)
+    return Matrix(preparer.kernel(), side, side, backend.scorer.score_type, cost=route.cost)
 
 
 def transformed(backend: BackendParts, side: Embeddings | EnrolledModels) -> ReferenceSet:
@@ -331,8 +339,8 @@ def _checked(prepared: object, scorer: Scorer, count: int) -> Prepared:
     return prepared
 
 
-def _joined_block(pieces: list[list[Any]], spill_to: Scratch | None) -> Prepared | np.ndarray | Spilled:
+def _joined_block(tasks: list[list[list]], spill_to: Scratch | None) -> Prepared | np.ndarray | Spilled:
     """Join a block's prepared vectors or, in a thin grid, its rows of scores."""
-    parts = list(itertools.chain(*pieces))
+    parts = [part for pieces in tasks for piece in pieces for part in piece]
     block = np.concatenate(parts) if isinstance(parts[0], np.ndarray) else join_prepared(parts)
     return block if spill_to is None else spill(block, spill_to)

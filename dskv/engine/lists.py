@@ -16,10 +16,11 @@ from dskv.engine.tiles import (
     Kernel,
     Matrix,
     block_spans,
+    blocks_under,
     group_by,
+    regions,
     scattered,
     scores_at,
-    task_rectangles,
 )
 
 LOOKED_UP_AT_ONCE = 1 << 19
@@ -48,7 +49,8 @@ def listed_scores(matrix: Matrix, rows: np.ndarray, columns: np.ndarray, route: 
     sides = [parallel.share(scattered(side, places)) for side in (rows, columns)]
 
     task_rows, task_columns, task_cells = [], [], []
-    for row_blocks, column_blocks in task_rectangles(matrix.shape):
+    for region_rows, region_columns in regions(matrix.shape):
+        row_blocks, column_blocks = blocks_under(region_rows, height), blocks_under(region_columns, width)
         cells = tuple(
             _Cell(row - row_blocks.start, column - column_blocks.start, row * height, column * width, group)
             for row in range(row_blocks.start, row_blocks.stop)

@@ -103,6 +103,7 @@ def reduce(
     shared: Sequence[object] = (),
     label: str,
     resumable: bool = False,
+    bundle: int = 1,
 ) -> Result:
     """Return the merged result of `reduction` over the items.
 
@@ -111,12 +112,14 @@ def reduce(
 
     With `resumable`, a long reduction saves its progress in the work folder that the user chose. The
     reduction and the arguments must then hold all that the result depends on.
+
+    Where threads are few, up to `bundle` neighbouring tasks run as one, with the same result.
     """
     held = hold(reduction)
     calls = [
         Call(_map_items, held, read or _single, *arguments, *shared) for arguments in zip(*items, strict=True)
     ]
-    return reduce_in_waves(calls, reduction.merge, label, resumable)
+    return reduce_in_waves(calls, reduction.merge, label, resumable, bundle)
 
 
 def total(

@@ -26,6 +26,9 @@ RESIDENT_BYTES_A_THREAD = 64 << 20
 # Against fewer vectors than this, writing and reading a side would take longer than scoring it.
 WORTH_SPILLING_FOR = 8192
 SCORE_BYTES = 4
+# A trial of vectors of this size has a cost of 1. Smaller vectors make it no cheaper to count or to store.
+USUAL_VECTOR_BYTES = 1024
+COSTLY_PAIR = 100
 
 Origin = Literal["embeddings", "audio", "a store", "memory", "several systems"]
 
@@ -94,6 +97,14 @@ class Route:
     spilled: tuple[bool, bool] = (False, False)
     is_reordered: bool = False
     parts: tuple["Route", ...] = ()
+
+    @property
+    def cost(self) -> float:
+        """About the work of a trial, as a `Matrix` has it. It depends on the data alone, not on the route."""
+        if self.vectors is None:
+            return max(1, sum(part.cost for part in self.parts))
+        products = COSTLY_PAIR if self.vectors.are_pairs_costly else 1
+        return products * max(1, self.vectors.prepared_bytes / USUAL_VECTOR_BYTES)
 
     @property
     def spilled_bytes(self) -> int:

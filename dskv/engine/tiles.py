@@ -1,7 +1,7 @@
 """One pass over the tiles of a (rows x columns) matrix that is never held whole.
 
-Each side is cut into blocks. A task takes a rectangle of blocks and hands its tiles, one by one, to a
-reduction. All three sizes depend on the matrix's shape alone, never on the cluster.
+Each side is cut into blocks. A task takes a rectangle, of several blocks or of part of one, and hands its
+tiles, one by one, to a reduction. All three sizes depend on the data's shape alone, never on the cluster.
 """
 
 import itertools
@@ -22,12 +22,17 @@ from dskv.engine.workdir import Scratch
 
 SMALLEST_BLOCK, LARGEST_BLOCK = 256, 32_768
 # Work on each vector is cut into about this many tasks, whose results are joined into blocks.
-PIECES_A_SIDE = 64
+PIECES_A_SIDE = 512
 TILE_SHAPE = (512, 2048)
 PROBES_A_SIDE = 8
-TASK_TRIALS = 1 << 28
-# Smaller matrices are still cut into about this many tasks, of no fewer than so many trials.
-FEWEST_TASKS, SMALLEST_TASK = 24, 1 << 19
+# Blocks are put together in regions of up to this many trials, which is as much as a thread holds at once.
+REGION_TRIALS = 1 << 28
+# Smaller matrices are still cut into about this many regions, of no fewer than so many trials.
+FEWEST_REGIONS, SMALLEST_REGION = 24, 1 << 19
+# A region is cut into tasks of about so many trials of the usual cost, unless that would make too many.
+TASK_TRIALS, MOST_TASKS = 1 << 24, 4096
+# A task lays its columns out once, so it is up to this many times as tall as it is wide.
+TALLER = 4
 
 
 class Cells(Protocol):
@@ -65,22 +70,34 @@ class Kernel(Protocol):
         """Return the score of row `row_index[k]` against column `column_index[k]`, for each k."""
 
 
-def block_spans(length: int) -> list[slice]:
-    """The blocks of a side. Their size is a power of two, so tiles and store chunks line up with them.
+def block_size(length: int) -> int:
+    """The size of a side's blocks. It is a power of two, so tiles and store chunks line up with them.
 
     It grows as the root of the length, so that pairs of blocks, which each cost some Python, stay few.
     """
-    return spans(length, _block_size(math.isqrt(SMALLEST_BLOCK * length)))
+    return _allowed_size(math.isqrt(SMALLEST_BLOCK * length))
+
+
+def block_spans(length: int) -> list[slice]:
+    """The blocks of a side."""
+    return spans(length, block_size(length))
 
 
 def pieces_of(block: slice, length: int, least: int = 1) -> list[slice]:
     """The parts of a block that separate tasks prepare."""
-    size = _block_size(max(least, math.ceil(length / PIECES_A_SIDE)))
-    return [slice(start, min(start + size, block.stop)) for start in range(block.start, block.stop, size)]
+    return _parts(block, _allowed_size(max(least, math.ceil(length / PIECES_A_SIDE))))
 
 
-def _block_size(at_least: int) -> int:
-    return min(max(1 << (at_least - 1).bit_length(), SMALLEST_BLOCK), LARGEST_BLOCK)
+def _parts(span: slice, size: int) -> list[slice]:
+    return [slice(start, min(start + size, span.stop)) for start in range(span.start, span.stop, size)]
+
+
+def _allowed_size(at_least: int) -> int:
+    return min(max(_power_of_two(at_least), SMALLEST_BLOCK), LARGEST_BLOCK)
+
+
+def _power_of_two(at_least: int) -> int:
+    return 1 << (at_least - 1).bit_length()
 
 
 @dataclass(frozen=True)
@@ -96,7 +113,8 @@ class Side:
 class Matrix:
     """The scores of two sides by a kernel, whose tiles have the type `dtype`.
 
-    With `cells`, only some cells are trials, and a tile that has none is never computed.
+    With `cells`, only some cells are trials, and a tile that has none is never computed. `cost` is
+    about the work of a trial, where that of a product of 256 dimensions is 1.
     """
 
     kernel: Future[Kernel]
@@ -104,6 +122,7 @@ class Matrix:
     columns: Side
     dtype: type = np.float32
     cells: Cells | None = None
+    cost: float = 1
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -176,56 +195,89 @@ def run_pass(
     reduction: Reduction[Tile, Result],
     label: str,
     triangle: bool = False,
-    tile_shape: tuple[int, int] = TILE_SHAPE,
+    tile_shape: tuple[int, int] | None = None,
     resumable: bool = True,
     aspect: float = 1,
     with_emptied: bool = False,
+    cost: float = 1,
 ) -> Result:
     """Reduce every tile or, with `triangle`, every tile that reaches above the diagonal.
 
     Tiles that the matrix's `cells` leave empty are passed over, unless `with_emptied` asks for them. So a
-    task may have no tiles.
+    task may have no tiles. A small task has smaller tiles than usual, unless they are given a `tile_shape`.
+    `cost` is the work of this pass against that of plain scoring; a cheap pass gets larger tasks.
     """
     cells = None if matrix.cells is None else parallel.hold(matrix.cells)
-    row_spans, column_spans = map(block_spans, matrix.shape)
-    tasks = task_rectangles(matrix.shape, aspect, triangle)
+    tasks = task_rectangles(matrix.shape, aspect, triangle, matrix.cost * cost, tile_shape)
+    height, width = map(block_size, matrix.shape)
     return parallel.reduce(
         reduction,
-        [matrix.rows.blocks[rows] for rows, _ in tasks],
-        [matrix.columns.blocks[columns] for _, columns in tasks],
-        [(tuple(row_spans[rows]), tuple(column_spans[columns])) for rows, columns in tasks],
+        [matrix.rows.blocks[blocks_under(rows, height)] for rows, _ in tasks],
+        [matrix.columns.blocks[blocks_under(columns, width)] for _, columns in tasks],
+        tasks,
         read=_tiles,
-        shared=(matrix.kernel, triangle, tile_shape, cells, with_emptied),
+        shared=(matrix.kernel, (height, width), triangle, tile_shape or TILE_SHAPE, cells, with_emptied),
         label=label,
         resumable=resumable,
+        bundle=math.prod(_region_shape(matrix.shape, aspect)) // math.prod(map(_length, tasks[0])),
     )
 
 
 def task_rectangles(
-    shape: tuple[int, int], aspect: float = 1, triangle: bool = False
+    shape: tuple[int, int],
+    aspect: float = 1,
+    triangle: bool = False,
+    cost: float = 1,
+    tile_shape: tuple[int, int] | None = None,
 ) -> list[tuple[slice, slice]]:
-    """Return the row blocks and column blocks of each task of a pass.
+    """Return the rows and the columns of each task of a pass, region by region.
 
-    A task is about `aspect` times as tall as it is wide; squares need the fewest vectors. With `triangle`,
-    those that lie wholly on or below the diagonal are left out.
+    A larger `aspect` makes tasks taller and narrower, and a larger `cost` of a trial makes them smaller, but
+    never smaller than a given `tile_shape`. With `triangle`, those that lie wholly on or below the diagonal
+    are left out.
     """
-    row_spans, column_spans = map(block_spans, shape)
-    wanted = min(TASK_TRIALS, max(SMALLEST_TASK, shape[0] * shape[1] // FEWEST_TASKS))
-    tall = wide = 1
-    while True:
-        height, width = row_spans[:tall][-1].stop, column_spans[:wide][-1].stop
-        if 2 * height * width > wanted or (height, width) == shape:
-            break
-        if width == shape[1] or (height < aspect * width and height < shape[0]):
-            tall *= 2
+    wanted = max(TASK_TRIALS / cost, math.prod(shape) / (1 + triangle) / MOST_TASKS)
+    least_height, least_width = tile_shape or (SMALLEST_BLOCK, SMALLEST_BLOCK)
+    height, width = _region_shape(shape, aspect)
+    while height * width > math.sqrt(2) * wanted and (height > least_height or width > least_width):
+        if width > least_width and (height <= least_height or height < TALLER * aspect * width):
+            width = _power_of_two(width) // 2
         else:
-            wide *= 2
-    return [
+            height = _power_of_two(height) // 2
+    tasks = [
         (rows, columns)
-        for rows in spans(len(row_spans), tall)
-        for columns in spans(len(column_spans), wide)
-        if not triangle or row_spans[rows.start].start < column_spans[columns.stop - 1].stop - 1
+        for region_rows, region_columns in regions(shape, aspect)
+        for columns in _parts(region_columns, width)
+        for rows in _parts(region_rows, height)
     ]
+    return [(rows, columns) for rows, columns in tasks if not triangle or rows.start < columns.stop - 1]
+
+
+def regions(shape: tuple[int, int], aspect: float = 1) -> list[tuple[slice, slice]]:
+    """Return the rows and the columns of each region, which is a rectangle of whole blocks."""
+    height, width = _region_shape(shape, aspect)
+    return list(itertools.product(spans(shape[0], height), spans(shape[1], width)))
+
+
+def _region_shape(shape: tuple[int, int], aspect: float) -> tuple[int, int]:
+    """A region is about `aspect` times as tall as it is wide; squares need the fewest vectors."""
+    wanted = min(REGION_TRIALS, max(SMALLEST_REGION, math.prod(shape) // FEWEST_REGIONS))
+    height, width = (min(block_size(length), length) for length in shape)
+    while 2 * height * width <= wanted and (height, width) != shape:
+        if width == shape[1] or (height < aspect * width and height < shape[0]):
+            height = min(2 * height, shape[0])
+        else:
+            width = min(2 * width, shape[1])
+    return height, width
+
+
+def blocks_under(span: slice, size: int) -> slice:
+    """Return the numbers of the blocks of this `size` that hold a `span` of their side."""
+    return slice(span.start // size, (span.stop - 1) // size + 1)
+
+
+def _length(span: slice) -> int:
+    return span.stop - span.start
 
 
 def scores_at(
@@ -266,18 +318,18 @@ def scattered(values: np.ndarray, places: np.ndarray) -> np.ndarray:
 def _tiles(
     row_blocks: Sequence[Block],
     column_blocks: Sequence[Block],
-    places: tuple[Sequence[slice], Sequence[slice]],
+    rectangle: tuple[slice, slice],
     kernel: Kernel,
+    block_shape: tuple[int, int],
     triangle: bool,
     tile_shape: tuple[int, int],
     cells: Cells | None,
     with_emptied: bool,
 ) -> Iterator[Tile]:
-    row_spans, column_spans = places
-    height, width = tile_shape
+    row_parts = list(_cut(row_blocks, block_shape[0], rectangle[0], tile_shape[0]))
     # Columns are the outer loop because a kernel lays each column block out once.
-    for column_block, columns in _cut(column_blocks, column_spans, width):
-        for row_block, rows in _cut(row_blocks, row_spans, height):
+    for column_block, columns in _cut(column_blocks, block_shape[1], rectangle[1], tile_shape[1]):
+        for row_block, rows in row_parts:
             check_cancelled()
             if not triangle or rows.start < columns.stop - 1:
                 tile = Tile(kernel, row_block, column_block, rows, columns, triangle, cells)
@@ -285,7 +337,8 @@ def _tiles(
                     yield tile
 
 
-def _cut(blocks: Sequence[Block], places: Sequence[slice], size: int) -> Iterator[tuple[Block, slice]]:
-    for block, place in zip(blocks, places, strict=True):
-        for part in spans(len(block), size):
-            yield block[part], slice(place.start + part.start, place.start + part.stop)
+def _cut(blocks: Sequence[Block], size: int, span: slice, most: int) -> Iterator[tuple[Block, slice]]:
+    """The `span` of a side in parts of at `most` so many entries, from the blocks of this `size` under it."""
+    for block, first in zip(blocks, range(span.start // size * size, span.stop, size), strict=True):
+        for part in _parts(slice(max(span.start, first), min(span.stop, first + size)), most):
+            yield block[part.start - first : part.stop - first], part

@@ -16,12 +16,15 @@ from dskv.data.embeddings import checked
 from dskv.engine import graph, parallel
 from dskv.engine.graph import Call
 from dskv.engine.parallel import Future, Reduction, Result, Value
+from dskv.engine.reducing import bundle_size
 from dskv.engine.stopping import check_cancelled
 from dskv.errors import VectorFault
 
 REDUCTION_ROWS = 4096
 # Indexing copies what it adds to, and a copy this small stays in the cache.
 MERGED_AT_ONCE = 256
+# A task holds all the vectors of its runs, so it takes no more than one part in this many of a matrix.
+FEWEST_BUNDLES = 32
 
 
 @dataclass(frozen=True)
@@ -63,12 +66,20 @@ def persist_blocks(
     blocks: Sequence[Sequence[slice]],
     shared: Sequence[object] = (),
     *,
-    join: Callable[[list[Result]], Value],
+    join: Callable[[list[list[Result]]], Value],
     label: str,
 ) -> list[Future[Value]]:
-    """Do as `persist_rows` does for the runs of each block, and `join` a block's results once all are in."""
+    """Do as `persist_rows` does for the runs of each block, and `join` a block's results once all are in.
+
+    Where threads are few, a task takes several runs. `join` gets the list of results of each task.
+    """
     vectors = parallel.share(vectors)
-    groups = [[Call(_on_run, run, vectors, function, *shared) for run in runs] for runs in blocks]
+    count = sum(map(len, blocks))
+    bundle = bundle_size(count, most=count // FEWEST_BUNDLES)
+    groups = [
+        [Call(_on_runs, tuple(runs[part]), vectors, function, *shared) for part in spans(len(runs), bundle)]
+        for runs in blocks
+    ]
     return graph.persist_joined(groups, join, label)
 
 
@@ -132,9 +143,20 @@ def rows_from(start: int) -> Iterator[None]:
 
 
 def _on_run(run: slice, vectors: Rows, function: Callable[..., Result], *arguments: object) -> Result:
-    values = vectors[run]
-    with rows_from(run.start):
-        return function(checked(values), run, *arguments)
+    return _on_runs([run], vectors, function, *arguments)[0]
+
+
+def _on_runs(
+    runs: Sequence[slice], vectors: Rows, function: Callable[..., Result], *arguments: object
+) -> list[Result]:
+    """The results of consecutive runs. They are read at once, since they may share the chunks of a file."""
+    first = runs[0].start
+    values = vectors[first : runs[-1].stop]
+    results = []
+    for run in runs:
+        with rows_from(run.start):
+            results.append(function(checked(values[run.start - first : run.stop - first]), run, *arguments))
+    return results
 
 
 @dataclass(frozen=True)

@@ -191,4 +191,4 @@ def joint_matrix(
     joint = parallel.persist_one(kernel, [matrix.kernel for matrix in matrices], dtype)
     rows = bundled([matrix.rows for matrix in matrices], row_values, grid.models)
     columns = bundled([matrix.columns for matrix in matrices], column_values, grid.segments)
-    return Matrix(joint, rows, columns, dtype)
+    return Matrix(joint, rows, columns, dtype, cost=sum(matrix.cost for matrix in matrices))

@@ -111,7 +111,7 @@ def plan_space(scores: ScoredTrials, output: PathLike | None = None, k: int | No
     return Plan(
         trials=len(trials),
         tiles=math.ceil(tile_count / 2) if trials.triangle else tile_count,
-        tasks=len(tiles.task_rectangles(route.shape, aspect, trials.triangle)),
+        tasks=len(tiles.task_rectangles(route.shape, aspect, trials.triangle, route.cost)),
         threads=total_threads(),
         memory_per_worker=round(memory),
         work_folder_bytes=route.work_folder_bytes,
@@ -165,11 +165,7 @@ def _vector_memory(route: Route, threads: int) -> float:
     resident = (sum(route.side_bytes) - route.spilled_bytes) * threads / total_threads()
     a_task = tiles.block_spans(max(route.shape))[0].stop * vectors.input_bytes
     if any(route.spilled):
-        first_task = tiles.task_rectangles(route.shape)[0]
-        loaded = sum(
-            tiles.block_spans(length)[blocks][-1].stop
-            for length, blocks in zip(route.shape, first_task, strict=True)
-        )
+        loaded = sum(span.stop for span in tiles.regions(route.shape)[0])
         a_task += 2 * loaded * vectors.prepared_bytes
     return vectors.shared_bytes + resident + threads * a_task
 

@@ -1,22 +1,84 @@
+import math
+import re
+
 import dask
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dskv
-from dskv.engine.tiles import block_spans, group_by, pieces_of, scattered, task_rectangles
+from dskv.engine import graph
+from dskv.engine.tiles import (
+    Matrix,
+    Side,
+    block_spans,
+    group_by,
+    pieces_of,
+    run_pass,
+    scattered,
+    task_rectangles,
+)
 from tests import oracles
 
 
-@given(st.integers(1, 3_000_000), st.integers(1, 3_000_000))
-def test_tasks_cover_the_matrix_once_and_stay_bounded(rows, columns):
-    covered = np.zeros((len(block_spans(rows)), len(block_spans(columns))), int)
-    for rectangle in task_rectangles((rows, columns)):
-        covered[rectangle] += 1
-        sides = [block_spans(size)[part] for size, part in zip((rows, columns), rectangle, strict=True)]
-        assert np.prod([side[-1].stop - side[0].start for side in sides]) <= 2**30
-    assert (covered == 1).all()
+@settings(max_examples=30)
+@given(st.integers(1, 3_000_000), st.integers(1, 3_000_000), st.sampled_from([1, 3, 300]))
+def test_tasks_cover_the_matrix_once_and_stay_bounded(rows, columns, cost):
+    tasks = task_rectangles((rows, columns), cost=cost)
+    sides = [sorted({(task[side].start, task[side].stop) for task in tasks}) for side in (0, 1)]
+    for side, length in zip(sides, (rows, columns), strict=True):
+        assert [start for start, _ in side] + [length] == [0] + [stop for _, stop in side]
+    assert len({(a.start, b.start) for a, b in tasks}) == len(tasks) == len(sides[0]) * len(sides[1])
+    assert max(map(trials_in, tasks)) <= 2**30
+
+
+def trials_in(task):
+    return math.prod(side.stop - side.start for side in task)
+
+
+@pytest.mark.parametrize(
+    ("shape", "triangle", "cost"),
+    [
+        ((140_000, 140_000), True, 1),
+        ((1_092_009, 1_092_009), True, 1),
+        ((2_000, 5_000_000), False, 1),
+        ((3_000_000, 3_000), False, 1),
+        ((1_306, 96_340), False, 100),
+    ],
+)
+def test_twenty_seconds_of_work_fill_hundreds_of_threads(shape, triangle, cost):
+    sizes = list(map(trials_in, task_rectangles(shape, triangle=triangle, cost=cost)))
+    assert sum(sizes) / max(sizes) > 256
+
+
+class Layout:
+    """Writes down the tiles of each task, and the order of the merges."""
+
+    def map(self, tiles):
+        for tile in (tiles := list(tiles)):
+            assert tile.row_block == range(tile.rows.start, tile.rows.stop)
+            assert tile.column_block == range(tile.columns.start, tile.columns.stop)
+        return "+".join(f"{tile.shape[0] * tile.shape[1]}" for tile in tiles)
+
+    @staticmethod
+    def merge(results):
+        return f"({' + '.join(results)})"
+
+
+@pytest.mark.parametrize("shape", [(9_000, 9_000), (700, 70_001), (33_000, 1_300)])
+def test_bundles_of_tasks_change_neither_tiles_nor_merges(shape, monkeypatch):
+    sides = [Side([range(s.start, s.stop) for s in block_spans(length)], length) for length in shape]
+    layouts, tasks, merged = set(), [], graph.merged
+    monkeypatch.setattr(
+        graph, "merged", lambda calls, *rest: tasks.append(len(calls)) or merged(calls, *rest)
+    )
+    for threads in (1, 3, 64):
+        with dskv.cluster(threads=threads):
+            layouts.add(run_pass(Matrix(None, *sides, cost=200), Layout(), "test"))
+    (layout,) = layouts
+    assert sum(map(int, re.findall(r"\d+", layout))) == math.prod(shape)
+    assert tasks[0] < tasks[-1] / 3
 
 
 @given(st.integers(1, 3_000_000), st.integers(1, 10_000))

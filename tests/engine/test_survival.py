@@ -29,11 +29,13 @@ OFTEN = {"dskv.wave_tasks": 1, "dskv.checkpoint_seconds": 0}
 
 @pytest.mark.parametrize("count", [1, 2, 5, 16, 17, 23, 70])
 def test_the_merge_tree_does_not_depend_on_the_waves(count, monkeypatch):
-    monkeypatch.setattr(reducing, "TASKS_A_THREAD", 0)
+    monkeypatch.setattr(reducing, "TASKS_A_THREAD", 1)
     trees = set()
     for wave in (1, 4, 16, 4096):
         monkeypatch.setattr(reducing, "LARGEST_WAVE", wave)
-        trees.add(parallel.reduce(Brackets(), range(count), label="test"))
+        for bundle in (1, 4, 16):
+            with dskv.cluster(threads=1):
+                trees.add(parallel.reduce(Brackets(), range(count), label="test", bundle=bundle))
     (tree,) = trees
     assert tree.replace("(", "").replace(")", "") == " ".join(map(str, range(count)))
 

@@ -236,7 +236,7 @@ def test_systems_under_different_rules_are_not_compared(one):
 
 @pytest.mark.parametrize("params", ["four", "full"])
 def test_discriminative_training_has_the_loss_of_the_pairs_that_pass(params, monkeypatch):
-    monkeypatch.setattr("dskv.engine.tiles.SMALLEST_TASK", 1)  # Some tasks then have no tiles.
+    monkeypatch.setattr("dskv.engine.tiles.SMALLEST_REGION", 1)  # Some tasks then have no tiles.
     made = Made(seed=1)
     start = dskv.train(dskv.simulate(40, 4, 12), scorer="plda", shrinkage=0)
     trained = dskv.train_dt(start, made.frame, params, pairs=RULE, pull=0, iterations=3, p_target=0.5)
