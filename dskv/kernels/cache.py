@@ -17,8 +17,10 @@ from pathlib import Path
 
 import llvmlite
 import numba
+from numba.core.base import BaseContext
 from numba.core.caching import FunctionCache
 from numba.core.compiler import CompileResult
+from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 from numba.core.types import Type
 
@@ -34,6 +36,15 @@ class KernelCache(FunctionCache):
         super().__init__(function)
         source = _source_hash(Path(inspect.getfile(function)))
         self._cache_file = _Entries(Path(self.cache_path), self._impl.filename_base, source)
+
+    def load_overload(self, sig: tuple[Type, ...], target_context: BaseContext) -> CompileResult | None:
+        """Return the stored version for the signature `sig`, if there is one.
+
+        numba would first import all that it can compile, with SciPy, which takes as long as a small job.
+        Code that is compiled already needs only its runtime.
+        """
+        rtsys.initialize(target_context)
+        return self._load_overload(sig, target_context)
 
     def save_overload(self, sig: tuple[Type, ...], data: CompileResult) -> None:
         """Store the compiled version `data` for the signature `sig`, if the folder will take it."""

@@ -4,6 +4,7 @@ import errno
 import importlib.util
 import os
 import shutil
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -13,6 +14,7 @@ import numpy as np
 import pytest
 from numba.core.codegen import CPUCodegen
 
+from dskv import kernels
 from dskv.kernels import cache
 
 SOURCE = """
@@ -48,6 +50,15 @@ def entries(kernel):
 
 def hits(kernel):
     return sum(kernel.stats.cache_hits.values())
+
+
+def test_a_stored_kernel_runs_without_the_modules_that_compile():
+    script = (
+        "import sys, numpy; from dskv import kernels; "
+        "print(kernels.top_places(numpy.float32([[1, 3, 2]]), 2), 'numba.np.linalg' in sys.modules)"
+    )
+    kernels.top_places(np.float32([[1, 3, 2]]), 2)
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[[1 2]] False\n"
 
 
 def test_two_first_runs_whose_writes_are_interleaved(start, monkeypatch):
