@@ -62,3 +62,9 @@ def as_column(name: str, values: np.ndarray) -> pl.Series:
             texts = [text if text == text else None for text in texts]  # Only NaN differs from itself.
         return pl.Series(name, texts, strict=False).cast(pl.String).replace("", None)
     return pl.Series(name, values, nan_to_null=True)
+
+
+def metadata_column(name: str, values: np.ndarray) -> pl.Series:
+    """Return an array as a column of metadata. Speakers are text, even if they are numbered."""
+    column = as_column(name, values)
+    return column.cast(pl.String) if name == "speaker" else column

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import os
 import re
 import shutil
 import time
@@ -14,6 +13,7 @@ from typing import Any
 from dskv.engine.fingerprints import file_fingerprint, fingerprint
 from dskv.errors import InputError, option
 from dskv.io.output.atomic import atomic_output, check_output
+from dskv.io.replacements import relative_name
 
 MANIFEST = ".dskv-run.json"
 LONGEST_NAME = 60
@@ -42,7 +42,7 @@ class Outputs:
             folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise InputError(f"{folder}: cannot use it as the output folder: {error.strerror}") from None
-        self._owner = os.path.relpath(file.resolve(), folder.resolve())
+        self._owner = relative_name(file.resolve(), folder.resolve())
         owner, entries = self._read_manifest()
         if owner != self._owner and (folder / owner).is_file() and not overwrite:
             raise InputError(

@@ -21,6 +21,7 @@ from dskv.experiment.reading import read_experiment, speaking_of_keys
 from dskv.experiment.systems import Systems
 from dskv.inputs.labels import LabelOptions
 from dskv.io.locations import PathLike
+from dskv.io.replacements import relative_name
 from dskv.io.tables.writing import write_table
 from dskv.metrics.definitions import MetricSettings
 from dskv.options import Option, takes_options
@@ -139,7 +140,7 @@ class _Run:
         self.outputs = outputs
         self.title = experiment.title or file.stem
         # A report shows these names, though no metric depends on them.
-        paths = [os.path.relpath(path, file.parent) for path in experiment.input_paths()]
+        paths = [relative_name(path, file.parent) for path in experiment.input_paths()]
         self.input_names = [*paths, *experiment.data, *experiment.stream_names]
         self.systems = Systems(experiment, outputs)
         self.options = experiment.evaluation_options()

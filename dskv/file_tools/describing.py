@@ -17,6 +17,7 @@ from dskv.io.files import suffix
 from dskv.io.kaldi import objects as kaldi
 from dskv.io.labels import read_metadata, read_num_utts, read_utt2spk
 from dskv.io.locations import PathLike
+from dskv.io.stores.plain import is_plain_store
 from dskv.io.stores.store import is_store, open_store
 from dskv.io.tables.roles import Reading, columns_option, first_lines, preview, resolve, titles
 from dskv.options import Option, takes_options
@@ -58,7 +59,7 @@ def info(
     if is_table(source, found):
         reading = resolve(source, TABLE_KINDS[found])
         return FileInfo(facts | _table_facts(reading, found), preview(reading.table))
-    if is_store(source):
+    if is_store(source) and not is_plain_store(source):
         store = open_store(source)
         if found in TRIAL_KINDS:
             facts |= {"layout": store.attrs["layout"], **store.attrs.get("system", {})}

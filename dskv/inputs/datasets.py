@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from dskv.data.arrays import READ_BYTES, Rows, as_array
-from dskv.data.contents import Contents, as_column, column_values
+from dskv.data.contents import Contents, column_values, metadata_column
 from dskv.data.embeddings import CheckedVectors, Embeddings
 from dskv.data.ids import as_text, positions, row_numbers
 from dskv.data.key import class_flags
@@ -105,7 +105,7 @@ def embeddings_from_dataset(dataset: "xarray.Dataset | xarray.DataArray", origin
         else row_numbers(len(vector))
     )
     columns = [
-        _metadata_column(str(name), variable.values)
+        metadata_column(str(name), variable.values)
         for name, variable in dataset.variables.items()
         if variable.dims == (along,) and name != along
     ]
@@ -115,11 +115,6 @@ def embeddings_from_dataset(dataset: "xarray.Dataset | xarray.DataArray", origin
     vectors = as_rows(vector.data, origin)
     left_out_speakers = vector.encoding.get("left_out_speakers")
     return Embeddings(ids, vectors, pl.DataFrame(columns), origin, left_out, left_out_speakers)
-
-
-def _metadata_column(name: str, values: np.ndarray) -> pl.Series:
-    column = as_column(name, values)
-    return column.cast(pl.String) if name == "speaker" else column
 
 
 def as_rows(values: Any, what: str = "the vectors") -> Rows:

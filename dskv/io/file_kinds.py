@@ -10,6 +10,7 @@ from dskv.errors import InputError
 from dskv.io.embeddings.files import embeddings_format
 from dskv.io.files import container, open_input, suffix
 from dskv.io.locations import PathLike
+from dskv.io.stores.plain import is_plain_store
 from dskv.io.stores.store import is_store, open_store
 from dskv.io.table_sources import described
 from dskv.io.tables.cells import is_list, is_number, plain_name
@@ -41,7 +42,7 @@ _VECTOR_FRACTIONS = 6
 def file_kind(path: PathLike) -> str:
     """What a store or a file holds: a key of `TABLE_KINDS`, a store's kind, or words such as `Kaldi PLDA`."""
     if is_store(path):
-        return open_store(path).kind
+        return "embeddings" if is_plain_store(path) else open_store(path).kind
     holder = embeddings_format(path)
     may_be_other = holder in (None, "HDF5", "a Kaldi scp", "a Kaldi ark")
     if may_be_other and (kind := _kind_of_other_file(path)):

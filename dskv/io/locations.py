@@ -9,6 +9,7 @@ import errno
 import functools
 import hashlib
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -19,7 +20,7 @@ from pathlib import Path
 from typing import Any
 
 from dskv.errors import InputError
-from dskv.io.replacements import Location, current
+from dskv.io.replacements import Location, current, is_on_azure, object_version
 
 PathLike = str | os.PathLike[str]
 REQUESTS_AT_ONCE = 32
@@ -103,17 +104,19 @@ def remove_files(files: Sequence[Location]) -> None:
 
 
 def remove_if_empty(folder: Location) -> None:
-    """Remove `folder` if it holds nothing. On an object store, such a folder has already ceased to exist."""
-    with suppress(OSError):
+    """Remove `folder` if it holds nothing. On most object stores, it has then already ceased to exist."""
+    with suppress(Exception):  # The errors of gcsfs and adlfs are not all OSErrors.
         if isinstance(folder, Path):
             folder.rmdir()
-        elif folder.is_dir() and not names_in(folder):
-            folder.fs.rmdir(folder.path)
+        elif folder != folder.parent and folder.is_dir() and not names_in(folder):  # Never a whole bucket.
+            # The `rmdir` of adlfs does nothing to a folder.
+            remove = folder.fs.rm_file if is_on_azure(folder) else folder.fs.rmdir
+            remove(folder.path)
 
 
 def remove_tree(folder: "PathLike | Location") -> None:
     """Remove a folder or a file, as far as that can be done."""
-    with suppress(OSError):
+    with suppress(Exception):
         tree = located(str(folder))
         if tree.is_file():
             remove_files([tree])
@@ -133,8 +136,9 @@ def local_copy(path: PathLike) -> Path:
         return Path(str(readable(path)))
     with reaching(path):
         remote = located(str(readable(path)))
-        version = hashlib.sha256(f"{path} {remote.fs.ukey(remote.path)}".encode()).hexdigest()
-        copy = temporary_folder() / f"{version[:32]}-{remote.name}"
+        version = hashlib.sha256(f"{path} {object_version(remote)}".encode()).hexdigest()
+        name = re.sub(r'[<>:"\\|?*]', "_", remote.name)  # Windows allows none of these in a name.
+        copy = temporary_folder() / f"{version[:32]}-{name}"
         if not copy.exists():
             try:
                 remote.fs.get_file(remote.path, f"{copy}.partial")
@@ -146,7 +150,7 @@ def local_copy(path: PathLike) -> Path:
                     f"{path}: cannot download it to {tempfile.gettempdir()} ({error.strerror}): "
                     f"{MORE_TEMPORARY_ROOM}"
                 ) from None
-            Path(f"{copy}.partial").rename(copy)
+            Path(f"{copy}.partial").replace(copy)
         return copy
 
 
@@ -155,7 +159,11 @@ def listing(folder: PathLike) -> list[object]:
     if is_url(folder):
         remote = located(folder)
         found = sorted(remote.fs.find(remote.path, detail=True).items())
-        return [sorted((key, str(value)) for key, value in entry.items()) for _, entry in found]
+        # Azure also lists when each object was last read.
+        return [
+            sorted((key, str(value)) for key, value in entry.items() if key != "last_accessed_on")
+            for _, entry in found
+        ]
     files = ((path, path.stat()) for path in sorted(Path(folder).rglob("*")))
     return [(str(path), status.st_size, status.st_mtime_ns) for path, status in files]
 

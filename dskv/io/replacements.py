@@ -9,6 +9,7 @@ whatever has not been moved yet, and so get the new one.
 import hashlib
 import json
 import os
+import posixpath
 import re
 import stat
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 Location: TypeAlias = "Path | UPath"
 GROUP_FILE = "zarr.json"
+ZARR_2_GROUP_FILE = ".zgroup"
 STAGING_ID = "[0-9a-f]{32}"
 # The versions of a destination that holds nothing, and of a folder that lacks its Zarr group file.
 ABSENT = "absent"
@@ -48,8 +50,8 @@ class Move:
         return is_free and version(self.source) not in (ABSENT, INCOMPLETE)
 
     def _is_half_copied(self) -> bool:
-        """A rename leaves no half of a folder, and `.zgroup` marks another program's group of Zarr 2."""
-        return not isinstance(self.target, Path) and not (self.target / ".zgroup").exists()
+        """A rename leaves no half of a folder, and a group of Zarr 2 is another program's."""
+        return not isinstance(self.target, Path) and not (self.target / ZARR_2_GROUP_FILE).exists()
 
 
 def hidden_stem(target: Location) -> str:
@@ -74,11 +76,32 @@ def version(target: Location) -> str:
         if isinstance(target, Path):
             status = target.stat()
             return f"{status.st_ino} {status.st_size} {status.st_mtime_ns}"
-        return target.fs.ukey(target.path)
+        return object_version(target)
     try:
         return hashlib.sha256((target / GROUP_FILE).read_bytes()).hexdigest()
     except FileNotFoundError:
         return INCOMPLETE if target.exists() else ABSENT
+
+
+def is_on_azure(location: Location) -> bool:
+    """Whether `location` is a URL of Azure's Blob Storage."""
+    return not isinstance(location, Path) and location.protocol in ("abfs", "abfss", "az")
+
+
+def object_version(file: "UPath") -> str:
+    """Text that changes whenever the object at a URL is replaced."""
+    # `ukey` hashes all that is known of an object, which on Azure includes when it was last read.
+    return file.fs.info(file.path)["etag"] if is_on_azure(file) else file.fs.ukey(file.path)
+
+
+def relative_name(path: Location, folder: Location) -> str:
+    """The name of `path` as seen from `folder`, with forward slashes on any system."""
+    if not isinstance(path, Path):
+        return posixpath.relpath(str(path), str(folder))
+    try:
+        return Path(os.path.relpath(path, str(folder))).as_posix()
+    except ValueError:  # On Windows, no relative name leads to another drive.
+        return path.absolute().as_posix()
 
 
 def write_notes(moves: list[Move]) -> None:
@@ -86,8 +109,7 @@ def write_notes(moves: list[Move]) -> None:
     for move in moves:
         # Relative names hold wherever the folder is mounted.
         entries = [
-            [os.path.relpath(str(each.target), str(move.target.parent)), each.staging_id, each.replaces]
-            for each in moves
+            [relative_name(each.target, move.target.parent), each.staging_id, each.replaces] for each in moves
         ]
         note = note_file(move.target)
         draft = move.source.with_name(note.name) if isinstance(note, Path) else note
@@ -117,7 +139,9 @@ def read_note(target: Location) -> list[Move]:
 
 def _is_from_a_stranger(note: Path) -> bool:
     """In a folder such as /tmp, others may add files but not replace ours, so their notes do not count."""
-    return note.stat().st_uid != os.getuid() and bool(note.parent.stat().st_mode & stat.S_ISVTX)
+    owner = note.stat().st_uid
+    # Windows has no such folders, and no `getuid`.
+    return bool(note.parent.stat().st_mode & stat.S_ISVTX) and owner != os.getuid()
 
 
 def has_begun(moves: list[Move]) -> bool:

@@ -87,10 +87,11 @@ def is_file_set(path: PathLike) -> bool:
 
 def list_files(path: PathLike) -> FileSet:
     """Every file in a folder and below it, or all that a pattern matches, with `2.ark` before `10.ark`."""
+    spelt = str(path).replace(os.sep, "/")  # Names become ids, which must be the same on Windows.
     if is_pattern(path):
-        root, pattern = _split_pattern(str(path))
+        root, pattern = _split_pattern(spelt)
     else:
-        root = str(path).rstrip("/") or "/"
+        root = spelt.rstrip("/") or "/"
         pattern = ""
     with reaching(path), reading(path, "a folder"):
         names = set(_remote_names(root, pattern) if is_url(path) else _local_names(root, pattern))
@@ -226,7 +227,8 @@ def _local_names(root: str, pattern: str) -> Iterator[str]:
     if not pattern:
         yield from _walk(root, "", ())
         return
-    for name in glob.iglob(pattern, root_dir=root or None, recursive=True):  # noqa: PTH207
+    for found in glob.iglob(pattern, root_dir=root or None, recursive=True):  # noqa: PTH207
+        name = found.replace(os.sep, "/")
         path = os.path.join(root, name)  # noqa: PTH118
         if os.path.isdir(path) and not names_store(name):  # noqa: PTH112
             yield from _walk(path, name.rstrip("/") + "/", ())

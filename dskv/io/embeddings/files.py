@@ -51,6 +51,7 @@ from dskv.io.kaldi.ark import read_ark, write_ark
 from dskv.io.kaldi.scp import open_scp, read_scp_arks, report_moved, require_listed_ids, write_scp
 from dskv.io.locations import PathLike, located
 from dskv.io.output.atomic import check_output, together
+from dskv.io.stores.plain import is_plain_store, read_plain_store
 from dskv.io.stores.store import is_store, open_store
 from dskv.io.table_sources import described
 from dskv.io.tables.reading import TABLE_SUFFIXES
@@ -82,7 +83,7 @@ def embeddings_format(path: PathLike) -> str | None:
     if is_file_set(path):
         return "a folder of files" if located(path).is_dir() else "the files that a pattern matches"
     if is_store(path):
-        return None
+        return "a plain Zarr store" if is_plain_store(path) else None
     if container(path) == "npy":
         return "NumPy's npy"
     if container(path) == "pickle":
@@ -111,6 +112,8 @@ def source_files(path: PathLike) -> list[PathLike]:
 
 def _read_file(path: PathLike, recording: str | None = None) -> Embeddings:
     """One file. If it has no ids, and `recording` is given, it is that recording's."""
+    if is_plain_store(path):
+        return read_plain_store(path)
     if is_store(path):
         return Embeddings.from_store(open_store(path, "embeddings"))
     kind = container(path)

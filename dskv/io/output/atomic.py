@@ -1,5 +1,6 @@
 """Outputs that appear whole or not at all, however the job ends and whoever else is writing."""
 
+import hashlib
 import json
 import logging
 import os
@@ -11,12 +12,16 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from dskv.errors import InputError, option
 from dskv.io.locations import MORE_TEMPORARY_ROOM, PathLike, is_url, located, names_in, reaching
 from dskv.io.output.publishing import finish_replacement, locked, make_moves, remove_notes, signals_held
 from dskv.io.output.staging import Staging, abandoned_bytes, remove_if_abandoned, staging_for
 from dskv.io.replacements import GROUP_FILE, Location, Move, version, write_notes
+
+if TYPE_CHECKING:
+    from upath import UPath
 
 # Set by the command, so that it can say after an interrupt what it had changed.
 written_outputs: ContextVar[list[str] | None] = ContextVar("written_outputs", default=None)
@@ -275,13 +280,28 @@ def _upload(upload: _Upload, group: _Group, is_work: bool) -> None:
     if len(group.uploads) + len(group.outputs) == 1 and not target.is_dir():
         check_output(upload.path, upload.overwrite)
         with signals_held():
-            mode = "overwrite" if upload.overwrite else "create"
-            target.fs.put_file(str(upload.local), target.path, mode=mode)
+            if upload.overwrite:
+                target.fs.put_file(str(upload.local), target.path)
+            else:
+                _create_object(upload.local, target)
             _record(upload.path, is_work)
     else:
         staging = group.stack.enter_context(staging_for(target, None, keep=False))
         target.fs.put_file(str(upload.local), located(str(staging.output)).path)
         group.outputs.append(_Output(upload.path, upload.overwrite, staging, is_work))
+
+
+def _create_object(local: Path, target: "UPath") -> None:
+    """Upload a file without replacing one that has just appeared."""
+    try:
+        target.fs.put_file(str(local), target.path, mode="create")
+    except OSError:
+        if not target.is_file():
+            raise
+        # If the answer to an upload is lost, it is sent again, and then finds its own object in the way.
+        with local.open("rb") as ours, target.open("rb") as found:
+            if hashlib.file_digest(ours, "sha256").digest() != hashlib.file_digest(found, "sha256").digest():
+                raise InputError(f"{target} was written by another job meanwhile") from None
 
 
 def _publish(outputs: list[_Output]) -> None:

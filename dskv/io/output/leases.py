@@ -7,6 +7,7 @@ itself is looked up. From another, only the time of the last touch tells.
 """
 
 import functools
+import getpass
 import hashlib
 import logging
 import os
@@ -121,8 +122,9 @@ def _kept_fresh(lease: Location) -> Iterator[None]:
 @functools.cache
 def _machine() -> str:
     """Equal for two processes only if each can look the other up. A container counts as a machine."""
-    identity = [socket.gethostname(), str(os.getuid())]
-    with suppress(OSError):
+    user = os.getuid() if hasattr(os, "getuid") else getpass.getuser()  # Windows has no `getuid`.
+    identity = [socket.gethostname(), str(user)]
+    with suppress(OSError):  # Only Linux has these.
         identity.append(Path("/proc/sys/kernel/random/boot_id").read_text())
         identity.append(str(Path("/proc/self/ns/pid").readlink()))
     return hashlib.sha256(" ".join(identity).encode()).hexdigest()[:16]

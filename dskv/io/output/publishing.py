@@ -4,6 +4,7 @@ import logging
 import random
 import secrets
 import signal
+import tempfile
 import threading
 import time
 from collections.abc import Iterator
@@ -15,11 +16,21 @@ from pathlib import Path
 from dskv.errors import InputError
 from dskv.io.locations import REQUESTS_AT_ONCE, files_below, remove_files
 from dskv.io.output.leases import leased
-from dskv.io.replacements import GROUP_FILE, Location, Move, has_begun, note_file, read_note, staging_folder
+from dskv.io.replacements import (
+    GROUP_FILE,
+    Location,
+    Move,
+    has_begun,
+    is_on_azure,
+    note_file,
+    read_note,
+    staging_folder,
+)
 
 # In place of a staging id, this names the folder whose lease is the right to change a target.
 LOCK_ID = "lock"
 LONGEST_WAIT_SECONDS = 600.0
+POLL_SECONDS = 0.2
 logger = logging.getLogger("dskv")
 _locks: ContextVar[dict[str, Location]] = ContextVar("locks")
 
@@ -134,7 +145,10 @@ def _copy(source: Location, target: Location) -> None:
         with _step(target), ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
             list(pool.map(lambda pair: _copy_object(*pair), parts[start : start + REQUESTS_AT_ONCE]))
     with _step(target):
-        _copy_object(*last)
+        if is_on_azure(target):
+            _upload_copy(*last)
+        else:
+            _copy_object(*last)
 
 
 @contextmanager
@@ -149,3 +163,20 @@ def _step(target: Location) -> Iterator[None]:
 def _copy_object(source: Location, target: Location) -> None:
     assert not isinstance(source, Path) and not isinstance(target, Path)
     source.fs.cp_file(source.path, target.path)
+    if is_on_azure(target):
+        # adlfs only starts the copy. The new object is empty until Azure has finished it.
+        size = source.stat().st_size
+        end = time.monotonic() + LONGEST_WAIT_SECONDS
+        while target.stat().st_size != size:
+            if time.monotonic() > end:
+                raise TimeoutError(f"Azure has not finished the copy to {target}")
+            time.sleep(POLL_SECONDS)
+
+
+def _upload_copy(source: Location, target: Location) -> None:
+    """Copy by way of this machine. An upload appears whole, where Azure's own copy is empty at first."""
+    assert not isinstance(source, Path) and not isinstance(target, Path)
+    with tempfile.TemporaryDirectory(prefix="dskv-") as folder:
+        local = str(Path(folder, "copy"))
+        source.fs.get_file(source.path, local)
+        target.fs.put_file(local, target.path)

@@ -21,9 +21,9 @@ from dskv.data.contents import Contents, as_column
 from dskv.data.streaming import map_ahead
 from dskv.errors import InputError, command
 from dskv.io.file_identity import changed_since_opened
-from dskv.io.locations import PathLike, is_url, located, reaching, readable
+from dskv.io.locations import PathLike, is_url, located, names_in, reaching, readable
 from dskv.io.output.atomic import atomic_store
-from dskv.io.replacements import GROUP_FILE
+from dskv.io.replacements import GROUP_FILE, ZARR_2_GROUP_FILE
 from dskv.version import __version__
 
 # Format 2 adds fields to models, each with a default that serves a model of format 1. No other kind changed.
@@ -51,7 +51,10 @@ def names_store(path: PathLike) -> bool:
 def is_store(path: PathLike) -> bool:
     """Whether an input is meant as a store. Any other folder may hold files of embeddings."""
     with reaching(path):
-        return names_store(path) or (_is_folder(path) and (readable(path) / GROUP_FILE).exists())
+        if names_store(path):
+            return True
+        group_files = (readable(path) / name for name in (GROUP_FILE, ZARR_2_GROUP_FILE))
+        return _is_folder(path) and any(file.exists() for file in group_files)
 
 
 def _is_folder(path: PathLike) -> bool:
@@ -79,7 +82,7 @@ class StoredArray:
     shape: tuple[int, ...]
     dtype: np.dtype
     chunks: tuple[int, ...]
-    version: int | None = field(default=None, repr=False)
+    version: int | str | None = field(default=None, repr=False)
 
     def __getitem__(self, selection: Selection) -> np.ndarray:
         from dskv.io.stores.zarr_arrays import open_array
@@ -95,8 +98,11 @@ class StoredArray:
         try:
             yield
         finally:
-            if self.version is not None and _stored_checksum(self.location) != self.version:
+            if self.version is not None and self._present_version() != self.version:
                 raise changed_since_opened(self.location) from None
+
+    def _present_version(self) -> int | str | None:
+        return _stored_checksum(self.location)
 
     def __setitem__(self, selection: Selection, values: np.ndarray) -> None:
         """Write whole chunks only: two tasks that share a chunk would lose values."""
@@ -149,12 +155,17 @@ class Store:
         return as_column(name, self.load(name))
 
 
+def store_location(path: PathLike) -> str:
+    """Where to read the store of this name, from any working folder."""
+    return str(readable(path) if is_url(path) else readable(path).resolve())
+
+
 def open_store(path: PathLike, *kinds: str) -> Store:
     """Open a store of one of these kinds, or of any kind if none is given."""
     from dskv.io.stores.zarr_arrays import read_attributes
 
     origin = str(path)
-    location = str(readable(origin) if is_url(origin) else readable(origin).resolve())
+    location = store_location(origin)
     if not _is_folder(location):
         fault = "not a dskv store" if located(location).exists() else "no such store; check the path"
         if kinds == ("model",) and located(location).exists():
@@ -165,18 +176,29 @@ def open_store(path: PathLike, *kinds: str) -> Store:
         attributes = read_attributes(location)
     record = attributes.get("dskv")
     if not isinstance(record, dict):
-        raise InputError(f"{origin}: not a dskv store, or one that was never completed; write it again")
+        raise InputError(
+            f"{origin}: not a dskv store, or one that was never completed; write it again. Another program's "
+            "store is read only as embeddings, and needs a variable vector(segment, dim)"
+        )
     if record.get("format_version") not in KNOWN_FORMAT_VERSIONS:
         raise InputError(
             f"{origin}: store format {record.get('format_version')} is not one that dskv {__version__} "
             "reads; upgrade dskv"
         )
-    is_whole = all(isinstance(record.get(name), kind) for name, kind in _RECORD_FIELDS.items())
-    if attributes.get("dskv_checksum") != _checksum(record) or not is_whole:
+    if not has_sound_record(attributes):
         raise InputError(f"{origin} is damaged: its record does not match its checksum; write it again")
     if kinds and record["kind"] not in kinds:
         raise InputError(f"{origin} is a store of {record['kind']}, where {' or '.join(kinds)} are needed")
     return Store(origin, location, record)
+
+
+def has_sound_record(attributes: dict[str, Any]) -> bool:
+    """Whether a group's attributes hold a whole record, of a known format, that matches its checksum."""
+    record = attributes.get("dskv")
+    if not isinstance(record, dict) or record.get("format_version") not in KNOWN_FORMAT_VERSIONS:
+        return False
+    is_whole = all(isinstance(record.get(name), kind) for name, kind in _RECORD_FIELDS.items())
+    return is_whole and attributes.get("dskv_checksum") == _checksum(record)
 
 
 class StoreWriter:
@@ -202,6 +224,12 @@ class StoreWriter:
         with reaching(self.location):
             if not (located(self.location) / name / GROUP_FILE).exists():
                 create_array(self.location, name, dims, shape, dtype, chunks, shards)
+            elif name not in names_in(located(self.location)) and "/" not in name:
+                # The usual disks of macOS and Windows take `Speaker` and `speaker` for one name.
+                raise InputError(
+                    f"on this disk, a store cannot tell {name!r} from a name that differs only in its "
+                    "capitals; rename that column"
+                )
         self.arrays[name] = {"shape": list(shape), "dtype": dtype, "chunks": list(chunks)}
         return _reference(self.location, name, self.arrays[name])
 
@@ -255,6 +283,10 @@ def _writing(location: str, contents: Contents) -> Iterator[StoreWriter]:
     """Write the contents, then whatever the block adds, and last the record that completes the store."""
     from dskv.io.stores.zarr_arrays import write_attributes
 
+    if contents.kind == "embeddings":
+        # With no record at all, the arrays could pass for a plain store's.
+        with reaching(location):
+            write_attributes(location, {"dskv": "unfinished"})
     writer = StoreWriter(location)
     for name, (dims, values) in contents.variables.items():
         writer.put(name, dims, values)

@@ -1,5 +1,6 @@
 """The calls into zarr, which is slow to import and whose defaults hide damage."""
 
+import json
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,11 @@ from zarr.codecs import Crc32cCodec, ZstdCodec
 from zarr.core.buffer import Buffer, BufferPrototype
 from zarr.storage import FsspecStore, LocalStore, WrapperStore
 
+from dskv.errors import InputError
 from dskv.io.locations import is_url
+
+# The files that describe groups and arrays, in Zarr's formats 3 and 2. Any other is a chunk.
+_DESCRIPTIONS = ("zarr.json", ".zarray", ".zattrs", ".zgroup", ".zmetadata")
 
 
 class _ChunksRequired(WrapperStore):
@@ -23,6 +28,44 @@ class _ChunksRequired(WrapperStore):
         if value is None:
             raise FileNotFoundError(f"{key} is missing")
         return value
+
+
+class PlainStore(WrapperStore):
+    """Another program's store. Its vectors need every chunk, and `absent_chunks` notes those of the rest.
+
+    Zarr leaves out a chunk that holds only the fill value, which metadata may, and no usable vector does.
+    """
+
+    def __init__(self, location: str) -> None:
+        super().__init__(_store(location, writable=False))
+        self.location = location
+        self.absent_chunks: set[str] = set()
+
+    async def get(
+        self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None
+    ) -> Buffer | None:
+        value = await self._store.get(key, prototype, byte_range)
+        if key.endswith(_DESCRIPTIONS):
+            if value is not None:
+                json.loads(value.to_bytes(), object_hook=self._refuse_pickle)
+        elif value is None:
+            if key.startswith("vector/"):
+                raise FileNotFoundError(f"{key} is missing")
+            self.absent_chunks.add(key)
+        return value
+
+    def _refuse_pickle(self, entry: dict[str, Any]) -> dict[str, Any]:
+        if entry.get("id") == "pickle" or entry.get("name") == "numcodecs.pickle":
+            raise InputError(
+                f"{self.location} holds pickled data, which dskv never loads because it can run any code: "
+                "write the store again with numbers and text only"
+            )
+        return entry
+
+
+def open_plain_array(location: str, name: str) -> zarr.Array:
+    """Open an array of another program's store, in either of Zarr's formats."""
+    return zarr.open_array(PlainStore(location), path=name, mode="r")
 
 
 def _store(location: str, writable: bool) -> Store:
