@@ -26,10 +26,15 @@ class Pools(NamedTuple):
     least: np.ndarray
 
     @classmethod
-    def empty(cls, tests: int, k: int) -> "Pools":
-        return cls(
-            np.full((tests, 2 * k), NO_ENTRY), np.zeros(tests, np.intp), np.full(tests, -np.inf, np.float32)
-        )
+    def empty(cls, least: np.ndarray, k: int) -> "Pools":
+        """Pools for tests that want no score under their entries of `least`."""
+        tests = len(least)
+        return cls(np.empty((tests, 2 * k), np.int64), np.zeros(tests, np.intp), least.astype(np.float32))
+
+    def filled(self) -> np.ndarray:
+        """The keys, in as few columns as hold them all."""
+        width = self.counts.max()
+        return np.where(np.arange(width) < self.counts[:, None], self.keys[:, :width], NO_ENTRY)
 
 
 def scores_and_rows(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -59,13 +64,28 @@ def _keep_best(keys: np.ndarray, k: int) -> None:
 
 
 @kernel()
+def _key(score: np.float32, row: int) -> int:
+    bits = np.float32(score + np.float32(0)).view(np.int32)  # -0 ties with 0.
+    return (bits ^ (bits >> 31) & MAGNITUDE) << 32 | ~row & 0xFFFF_FFFF
+
+
+@kernel()
+def _halve(pools: Pools, pool: int) -> None:
+    """Cut a full pool to its best half."""
+    k = pools.keys.shape[1] // 2
+    _keep_best(pools.keys[pool], k)
+    bits = pools.keys[pool, k - 1] >> 32
+    pools.counts[pool] = k
+    pools.least[pool] = np.int32(bits ^ (bits >> 31) & MAGNITUDE).view(np.float32)
+
+
+@kernel()
 def push_tile(tile: np.ndarray, first: int, pools: Pools, by_row: bool) -> None:
     """Offer `tile[i, j]` to pool j as row `first + i` or, `by_row`, to pool i as row `first + j`.
 
     NaN is no trial.
     """
     keys, counts, least = pools
-    k = keys.shape[1] // 2
     for i in range(len(tile)):
         values = tile[i]
         for word in range(-(-len(values) // WORD_BITS)):
@@ -74,13 +94,20 @@ def push_tile(tile: np.ndarray, first: int, pools: Pools, by_row: bool) -> None:
                 j = word * WORD_BITS + np.intp(trailing_zeros(bits))
                 bits &= bits - np.uint64(1)
                 pool, row = (i, first + j) if by_row else (j, first + i)
-                score = np.float32(values[j] + np.float32(0)).view(np.int32)  # -0 ties with 0.
-                keys[pool, counts[pool]] = (score ^ (score >> 31) & MAGNITUDE) << 32 | ~row & 0xFFFF_FFFF
+                keys[pool, counts[pool]] = _key(values[j], row)
                 counts[pool] += 1
-                if counts[pool] == 2 * k:
-                    _keep_best(keys[pool], k)
-                    score = keys[pool, k - 1] >> 32
-                    counts[pool], least[pool] = (
-                        k,
-                        np.int32(score ^ (score >> 31) & MAGNITUDE).view(np.float32),
-                    )
+                if counts[pool] == keys.shape[1]:
+                    _halve(pools, pool)
+
+
+@kernel()
+def push_listed(scores: np.ndarray, first: int, rows: np.ndarray, tests: np.ndarray, pools: Pools) -> None:
+    """Offer `scores[i]` to pool `tests[i]` as row `first + rows[i]`."""
+    keys, counts, least = pools
+    for i in range(len(scores)):
+        pool = tests[i]
+        if scores[i] >= least[pool]:
+            keys[pool, counts[pool]] = _key(scores[i], first + rows[i])
+            counts[pool] += 1
+            if counts[pool] == keys.shape[1]:
+                _halve(pools, pool)

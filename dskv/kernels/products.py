@@ -5,7 +5,8 @@ pair's terms one by one, first column to last, so a pair has one value whatever 
 does not promise that: its last bits depend on the block's shape, which breaks ties between equal
 vectors and makes a listed trial differ from the same trial in a grid.
 
-A dense tile also takes int32 rows, each entry of which is two 16-bit numbers. See `rounding`.
+A dense tile also takes int32 rows, each entry of which is two 16-bit numbers, and `register_block` takes
+uint32 rows, each entry of which is four 8-bit numbers. See `rounding`.
 """
 
 from collections.abc import Iterable
@@ -35,6 +36,9 @@ LOOKS_UP_COUNTS = "+avx2" in _FEATURES and "+avx512vpopcntdq" not in _FEATURES
 LOOK_UP_BYTES = 64 if "+avx512bw" in _FEATURES else 32
 # The counts of so many bytes fit in one.
 BYTE_RUN = 31
+# VNNI adds four products of bytes in one instruction. AVX2 takes three, and other processors are not used.
+HAS_VNNI = ("+avx512vnni" if VECTOR_BYTES == 64 else "+avxvnni") in _FEATURES.split(",")
+MULTIPLIES_BYTES = ("+avx512bw" if VECTOR_BYTES == 64 else "+avx2") in _FEATURES
 
 
 @dataclass(frozen=True)
@@ -159,6 +163,35 @@ def _joined(builder: Any, vectors: list[Any]) -> Any:
     return vectors[0]
 
 
+def _add_byte_products(builder: Any, signed: Any, unsigned: Any, total: Any) -> Any:
+    """`total` plus, in each lane, the products of four `signed` bytes with four `unsigned` ones.
+
+    Without VNNI the sum of two products must fit in 16 bits, so the unsigned bytes must be under 128.
+    """
+
+    def call(name: str, bits: int, *arguments: Any) -> Any:
+        signature = ir.FunctionType(of_bits(bits), [argument.type for argument in arguments])
+        return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
+
+    def of_bits(bits: int) -> Any:
+        return ir.VectorType(ir.IntType(bits), 8 * VECTOR_BYTES // bits)
+
+    family = "llvm.x86.avx512.{}.512" if VECTOR_BYTES == 64 else "llvm.x86.avx2.{}"
+    add_bytes = family.format("pmaddubs.w" if VECTOR_BYTES == 64 else "pmadd.ub.sw")
+    add_words = family.format("pmaddw.d" if VECTOR_BYTES == 64 else "pmadd.wd")
+    lanes, sums = VECTOR_BYTES // 4, []
+    for first in range(0, total.type.count, lanes):
+        so_far, *sides = (
+            _shuffled(builder, line, line, range(first, first + lanes)) for line in (total, unsigned, signed)
+        )
+        if HAS_VNNI:
+            sums.append(call(f"llvm.x86.avx512.vpdpbusd.{8 * VECTOR_BYTES}", 32, so_far, *sides))
+        else:
+            words = call(add_bytes, 16, *(builder.bitcast(side, of_bits(8)) for side in sides))
+            sums.append(builder.add(so_far, call(add_words, 32, words, words.type(1))))
+    return _joined(builder, sums)
+
+
 def _add_shared_bits(builder: Any, byte: Any, line: Any, total: Any) -> Any:
     """`total + popcount(byte & line)`, for a line of bytes.
 
@@ -186,7 +219,7 @@ def _add_shared_bits(builder: Any, byte: Any, line: Any, total: Any) -> Any:
 
 
 @intrinsic
-def _register_block(
+def register_block(
     typing: Any, rows: Any, first_row: Any, lines: Any, first_panel: Any, block: Any, ahead: Any
 ) -> Any:
     """Fill `block` with the sums of ROWS rows against PANELS panels. numba alone would spill them.
@@ -216,6 +249,7 @@ def _register_block(
         panels = [builder.mul(builder.add(values[3], number(offset)), depth) for offset in range(PANELS)]
         are_bytes = rows.dtype == types.uint8
         run = {types.int32: number(INTEGER_RUN // 2), types.uint8: number(BYTE_RUN)}.get(rows.dtype, depth)
+        add_term = _add_byte_products if rows.dtype == types.uint32 else _add_term
         to_float = builder.uitofp if are_bytes else builder.sitofp
         results = [cgutils.alloca_once_value(builder, result(None)) for _ in range(ROWS * PANELS)]
         with cgutils.for_range_slice(builder, number(0), depth, run) as (first, _):
@@ -232,7 +266,7 @@ def _register_block(
                         if are_bytes:
                             added = _add_shared_bits(builder, value, column, so_far)
                         else:
-                            added = _add_term(builder, splat(builder, value, line.count), column, so_far)
+                            added = add_term(builder, splat(builder, value, line.count), column, so_far)
                         builder.store(added, total)
             for total, kept in zip(sums, results, strict=True):
                 value = builder.load(total) if line == result else to_float(builder.load(total), result)
@@ -257,7 +291,7 @@ def _dense(
             for first_row in range(group_start, min(group_start + group, len(rows)), ROWS):
                 panel, turn = first_column // lines.shape[2], (first_row - group_start) // ROWS
                 ahead = min(panel + PANELS + min(turn, PANELS - 1), len(lines) - 1)
-                _register_block(rows, first_row, lines, panel, block, ahead)
+                register_block(rows, first_row, lines, panel, block, ahead)
                 for row in range(min(ROWS, len(rows) - first_row)):
                     term = row_terms[first_row + row]
                     for column in range(used):
