@@ -12,7 +12,7 @@ A vector's cohort statistics are found once, when it is prepared, from a strip o
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, Literal, get_args
 
 import numpy as np
@@ -23,6 +23,7 @@ from dskv.backend.scorers.base import ReferenceSet
 from dskv.data.arrays import spans
 from dskv.engine.stopping import check_cancelled
 from dskv.errors import InputError, VectorFault, option, require_choice
+from dskv.scoring.screening import ProductForm
 
 NormName = Literal["z", "t", "zt", "s", "as", "as-cross"]
 ADAPTIVE = ("as", "as-cross")
@@ -134,6 +135,17 @@ class NormalisedKernel:
             column_index,
         )
         return scores
+
+    def product_form(self, side: Prepared, is_model: bool) -> ProductForm | None:
+        """Say how the scores rise with the dot product, if those of the base do."""
+        form = self.base.product_form(side, is_model)
+        if form is None:
+            return None
+        means, weights = _means_and_weights(side)
+        if self.method == "zt" and not is_model:
+            return replace(form, gains=0.0).then(weights, -means.astype(np.float64) * weights)
+        gains = weights / 2 if self._rule() == kernels.AVERAGED else weights
+        return replace(form, gains=gains, offsets=-means * gains)
 
     def _rule(self) -> int:
         rules = {"z": kernels.BY_MODEL, "t": kernels.BY_TEST, "zt": kernels.IN_TURN}

@@ -8,6 +8,7 @@ import numpy as np
 
 from dskv import kernels
 from dskv.engine.allocator import empty_tile
+from dskv.scoring.screening import ProductForm
 
 # Values of one side's vectors, by name, shaped to broadcast against the products of some trials.
 TrialValues = Mapping[str, np.ndarray]
@@ -100,6 +101,10 @@ class PairKernel:
     def finish(self, products: np.ndarray) -> np.ndarray:
         """Turn products into scores."""
         return products.astype(np.float32, copy=False)
+
+    def product_form(self, side: Prepared, is_model: bool) -> ProductForm | None:
+        """Say how the scores rise with the dot product. A subclass scores in its own way, so it must say."""
+        return ProductForm(side.vectors, side.terms) if type(self) is PairKernel else None
 
     def dense(self, rows: Prepared, columns: Prepared) -> np.ndarray:
         """Score every row against every column."""

@@ -19,7 +19,7 @@ from dskv.reports.identification import rates_text
 from dskv.reports.sweeps import Sweep
 from dskv.scoring.planning import require_room
 from dskv.scoring.scores import Scores, scored_trials
-from dskv.scoring.search import Matches
+from dskv.scoring.search import Hits, Matches
 
 SIDES = ("enroll", "test")
 
@@ -65,10 +65,26 @@ class MatchOutput(Printing, Overwriting):
             print_json({"k": k, "n_tests": len(matches.segments), **(matches.rates or {}), **listed})
             return
         if self.output is None:
-            # Unbuffered, a write that fills the disk is cut short in silence. print's own newline then fails.
-            print(matches.to_polars().write_csv(separator="\t").removesuffix("\n"))
+            _print_table(matches)
         if matches.rates:
             print(rates_text(matches.rates), file=sys.stdout if self.output else sys.stderr)
+
+    def show_hits(self, hits: Hits) -> None:
+        """Write or print the trials that reach a threshold, and say how many there are."""
+        if self.output is not None:
+            hits.save(self.output, overwrite=self.overwrite)
+        if self.json:
+            listed = {} if self.output else {"hits": hits.to_polars().to_dicts()}
+            print_json({"above": hits.threshold, "n_hits": len(hits), **listed})
+            return
+        if self.output is None:
+            _print_table(hits)
+        logger.info("found %s", hits)
+
+
+def _print_table(found: Matches | Hits) -> None:
+    # Unbuffered, a write that fills the disk is cut short in silence. print's own newline then fails.
+    print(found.to_polars().write_csv(separator="\t").removesuffix("\n"))
 
 
 def score(
@@ -127,13 +143,22 @@ def search(
     options: Annotated[Keywords, KeywordsOf(train_and_score.score, positional=SIDES)],
     ranking: Annotated[Keywords, KeywordsOf(Scores.top_k)],
     *,
+    above: Annotated[float | None, Option(metavar="SCORE", excludes=("k",))] = None,
     output: MatchOutput,
     planning: Planning,
 ) -> None:
-    """Run `dskv search`."""
+    """Run `dskv search`.
+
+    Parameters
+    ----------
+    above
+        List every pair whose score is at least this, highest first, in place of each test's best models.
+    """
     scores = train_and_score.score(**options)
     k = ranking.get("k", parameters_of(Scores.top_k)["k"].default)
     if planning.dry_run:
         planning.show_plan(scores, output, k=k)
+    elif above is not None:
+        output.show_hits(scores.above(above))
     else:
         output.show_matches(scores.top_k(k), k)

@@ -8,6 +8,7 @@ from dskv.data.trials import TrialGrid, TrialList
 from dskv.engine import parallel
 from dskv.engine.tiles import Block, Kernel, Matrix
 from dskv.scoring.joining import matrix_on
+from dskv.scoring.screening import ProductForm, product_form
 from dskv.scoring.sources import NamedScores, ScoreInfo, Source
 
 
@@ -58,6 +59,10 @@ class _AffineKernel:
         self, rows: Block, columns: Block, row_index: np.ndarray, column_index: np.ndarray
     ) -> np.ndarray:
         return self._mapped(self.kernel.pairs(rows, columns, row_index, column_index))
+
+    def product_form(self, block: Block, is_model: bool) -> ProductForm | None:
+        form = product_form(self.kernel, block, is_model) if self.scale > 0 else None
+        return None if form is None else form.then(self.scale, self.offset)
 
     def _mapped(self, scores: np.ndarray) -> np.ndarray:
         return _affine(scores, self.scale, self.offset).astype(self.dtype, copy=False)

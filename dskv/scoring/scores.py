@@ -27,7 +27,7 @@ from dskv.scoring.plausibility import why_not_ratios
 from dskv.scoring.reading_as import declared, negated
 from dskv.scoring.saving import save_decisions, save_scores
 from dskv.scoring.scored_trials import ScoredTrials
-from dskv.scoring.search import Matches, search
+from dskv.scoring.search import Hits, Matches, search, search_above
 from dskv.scoring.sources import ListedSource, ScoreInfo, Source, stored_source
 from dskv.scoring.tandem import tandem_tables, with_verifier
 
@@ -257,6 +257,31 @@ class Scores:
         ['ann', 'bob']
         """
         return search(self._scored, k)
+
+    @takes_options
+    def above(self, threshold: float) -> Hits:
+        """Find every trial whose score reaches a threshold, exactly.
+
+        A grid that has more than 50 million such trials is refused.
+
+        Parameters
+        ----------
+        threshold
+            The lowest score to list.
+
+        Returns
+        -------
+        Hits
+            The trials and their scores, highest first. There may be none.
+
+        Examples
+        --------
+        >>> import dskv
+        >>> own = dskv.scores([[2.5, -1.0], [0.5, 3.0]], models=["ann", "bob"], segments=["a1", "b1"])
+        >>> own.above(0.5).to_polars().rows()
+        [('bob', 'b1', 3.0), ('ann', 'a1', 2.5), ('bob', 'a1', 0.5)]
+        """
+        return search_above(self._scored, threshold)
 
     @takes_options
     def save(self, path: OutputPath, *, format: str | None = None, overwrite: bool = False) -> None:

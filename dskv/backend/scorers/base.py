@@ -168,14 +168,14 @@ class Scorer(EngineHooks):
         """Return the engine's kernel for this scorer. It is internal."""
         if type(self).finish is Scorer.finish:
             return PairKernel()
-        return _FinishingKernel(self)
+        return FinishingKernel(self)
 
     def __str__(self) -> str:
         return self.kind
 
 
 @dataclass(frozen=True)
-class _FinishingKernel(PairKernel):
+class FinishingKernel(PairKernel):
     """Hands the products, and the `extras` of their two sides, to a scorer's own `finish`."""
 
     scorer: Scorer

@@ -11,6 +11,7 @@ from dskv.backend.scorers.base import Batch, Scorer
 from dskv.backend.scorers.plda import Plda
 from dskv.backend.transforms import project
 from dskv.errors import InputError
+from dskv.scoring.screening import ProductForm
 
 
 @dataclass(frozen=True)
@@ -132,6 +133,9 @@ class _SignedKernel(PairKernel):
     """Training can leave P indefinite. The first `negative` dimensions subtract from the product."""
 
     negative: int
+
+    def product_form(self, side: Prepared, is_model: bool) -> ProductForm:
+        return ProductForm((self._signed(side) if is_model else side).vectors, side.terms)
 
     def dense(self, rows: Prepared, columns: Prepared) -> np.ndarray:
         return super().dense(self._signed(rows), columns)

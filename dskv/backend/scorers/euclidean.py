@@ -6,8 +6,9 @@ from typing import ClassVar
 import numpy as np
 
 from dskv import kernels
-from dskv.backend.prepared import Prepared, TrialValues
-from dskv.backend.scorers.base import Batch, UntrainedScorer
+from dskv.backend.prepared import PairKernel, Prepared, TrialValues
+from dskv.backend.scorers.base import Batch, FinishingKernel, UntrainedScorer
+from dskv.scoring.screening import ProductForm
 
 
 @dataclass(frozen=True)
@@ -33,3 +34,11 @@ class Euclidean(UntrainedScorer):
 
     def prepared_bytes(self, dim: int) -> int:
         return 8 * dim
+
+    def kernel(self) -> PairKernel:
+        return _DistanceKernel(self)
+
+
+class _DistanceKernel(FinishingKernel):
+    def product_form(self, side: Prepared, is_model: bool) -> ProductForm:
+        return ProductForm(side.vectors, side.terms, is_distance=True)
