@@ -52,7 +52,7 @@ from .scoring.evaluate_given import evaluate
 from .scoring.given_scores import scores
 from .scoring.planning import Plan
 from .scoring.scores import Scores, read_scores
-from .scoring.search import Matches
+from .scoring.search import Hits, Matches
 from .scoring.submissions import check_submissions
 from .trial_lists.making import trials
 from .trial_lists.saving import save_trials
@@ -71,6 +71,7 @@ __all__ = [
     "ErrorRate",
     "FileInfo",
     "Fusion",
+    "Hits",
     "InputError",
     "Lda",
     "LengthNorm",

@@ -63,6 +63,7 @@ AROUND_THE_CALL = {
 ONLY_THE_COMMAND = {
     ("calibrate", "model"),  # It is `dskv.calibrate_model`.
     ("fuse", "vectors"),  # It is `dskv.concatenate`.
+    ("search", "above"),  # It is `Scores.above`.
     ("evaluate", "neighbors"),  # Several are `dskv.sweep`.
 }
 ONLY_PYTHON = {

@@ -50,7 +50,7 @@ FAMILIES = {
         Command(
             "search",
             "scoring:search",
-            "find each test's best models",
+            "find each test's best models, or every pair above a score",
             "enroll.scp test.scp --enroll-map spk2utt -k 5 -o matches.tsv",
         ),
         Command(

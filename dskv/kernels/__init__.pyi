@@ -1,4 +1,4 @@
-from .best import NO_ENTRY, Pools, push_tile, scores_and_rows
+from .best import NO_ENTRY, Pools, push_listed, push_tile, scores_and_rows
 from .compile import uniform
 from .counting import (
     add_gaps,
@@ -29,6 +29,7 @@ from .scaling import (
     standardise_list,
     standardise_tile,
 )
+from .screening import LEAST_SLACK, SLACK, Bytes, Frame, as_bytes, can_screen, frame_of, screened
 from .selection import WORD_BITS, moments_at, top_moments, top_places
 from .signal import linear_prediction_cepstra, window_ranks, windowed_frames
 from .symmetric import Cholesky, add_product, pack_triangle, packed_size
@@ -41,10 +42,14 @@ __all__ = [
     "BY_TEST",
     "INTEGER_RUN",
     "IN_TURN",
+    "LEAST_SLACK",
     "NO_ENTRY",
     "ROWS",
+    "SLACK",
     "WORD_BITS",
+    "Bytes",
     "Cholesky",
+    "Frame",
     "Panels",
     "Pools",
     "Rounding",
@@ -60,9 +65,11 @@ __all__ = [
     "add_scatter",
     "add_sums",
     "add_terms",
+    "as_bytes",
     "best_components",
     "bucket_indices",
     "bucket_starts",
+    "can_screen",
     "count_pairs",
     "dense_overlaps",
     "dense_products",
@@ -71,6 +78,7 @@ __all__ = [
     "fill_mismatches",
     "fill_unless",
     "find_gaps",
+    "frame_of",
     "gather_class",
     "inverted",
     "linear_prediction_cepstra",
@@ -87,10 +95,12 @@ __all__ = [
     "packed_size",
     "pair_losses",
     "powers",
+    "push_listed",
     "push_neighbours",
     "push_tile",
     "rounded",
     "scores_and_rows",
+    "screened",
     "sift",
     "sorted_places",
     "standardise_list",

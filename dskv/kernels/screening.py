@@ -1,9 +1,9 @@
 """Screening a tile with 8-bit products: which of its pairs could reach a cut?
 
-A pair's value is `f(v . w + a + b) * (g + g') + h + h'`, where one vector brings v, the term a, the gain g and
-the offset h, and the other brings w, b, g' and h'. The function f is either `p` or `-sqrt(-2 p)`. It rises, and
-no gain is negative, so an upper bound on `v . w` gives one on the value. A pair whose bound is under the cut
-is dropped, and the rest are listed for the exact kernel.
+A pair's value is `f(v . w + a + b) * (g + g') + h + h'`, where one vector brings v, the term a, the gain g
+and the offset h, and the other brings w, b, g' and h'. The function f is either `p` or `-sqrt(-2 p)`. It
+rises, and no gain is negative, so an upper bound on `v . w` gives one on the value. A pair whose bound is
+under the cut is dropped, and the rest are listed for the exact kernel.
 
 The bound of `rounding` grows with the lengths of the points. So each side is first moved to its own centre, c
 or d, and each dimension is stretched by s on one side and shrunk by s on the other, until both spread alike:
@@ -12,10 +12,11 @@ or d, and each dimension is stretched by s on one side and shrunk by s on the ot
 
 The last two parts join the terms. Any c, d and s give a true bound, and good ones give a tight one.
 
-What floating point adds is bounded too. With n dimensions and the machine epsilon e, a sum of products errs in
-any order by at most `n e |v| |w| / 2`, which is at most `n e (|v|^2 + |w|^2) / 4`. The exact kernel's sum and the
-three above therefore err by less than `(n + 8) e (|v|^2 + |c|^2 + |d|^2)` for each side, which is added to its
-term. Each later step, here or in the exact score, is one rounding in float32, and SLACK covers 32 of those.
+What floating point adds is bounded too. With n dimensions and the machine epsilon e, a sum of products errs
+in any order by at most `n e |v| |w| / 2`, which is at most `n e (|v|^2 + |w|^2) / 4`. The exact kernel's sum
+and those with c and d therefore err by less than `(n + 8) e (|v|^2 + |c|^2 + |d|^2)` for each side, which is
+added to its term. Each later step, here or in the exact score, is one rounding in float32. SLACK covers 32 of
+those in a term, an offset or a cut, and `round_to_bytes` covers them in the product.
 """
 
 from dataclasses import dataclass
@@ -39,7 +40,7 @@ SAMPLE_ROWS = 128
 # No dimension counts as narrower than this share of the mean spread, as a sample may miss its rare values.
 LEAST_SPREAD = 1 / 16
 LARGEST_STRETCH = 2.0**20
-# The numbers that each vector has beside its bytes. A row's EXCESS is what the columns' zero adds to its sums.
+# What each vector has beside its bytes. A row's EXCESS is what the columns' zero adds to its sums.
 STEP, EXCESS, LENGTH, RESIDUAL, TERM, GAIN, OFFSET = range(7)
 
 
@@ -52,7 +53,7 @@ class Frame(NamedTuple):
 
 @dataclass(frozen=True)
 class Bytes:
-    """One side of a tile in 8 bits. `numbers[STEP]` and so on have an entry for each vector, and some spare."""
+    """One side of a tile in 8 bits. `numbers[STEP]` and so on have an entry for each vector, and more."""
 
     integers: np.ndarray
     numbers: np.ndarray

@@ -24,8 +24,8 @@ class ProductForm:
     """What one side brings to scores that rise with a dot product. A kernel's `product_form` returns it.
 
     A pair's product p is `vectors . vectors + terms + terms`, and its score is
-    `p * (gains + gains) + offsets + offsets`, with `-sqrt(-2 p)` in place of p if it `is_distance`. Each of the
-    test's `maps`, a positive scale and a shift, then applies in turn. No gain is negative.
+    `p * (gains + gains) + offsets + offsets`, with `-sqrt(-2 p)` in place of p if it `is_distance`. Each of
+    the test's `maps`, a positive scale and a shift, then applies in turn. No gain is negative.
     """
 
     vectors: np.ndarray
@@ -74,7 +74,7 @@ def most_rechecks(kernel: Kernel, pairs: int) -> int:
 
 
 class Screen:
-    """Screens the tiles of one task. After a tile that it could not thin out, it pauses for longer and longer."""
+    """Screens the tiles of one task. After each tile that it cannot thin out, it pauses for longer."""
 
     def __init__(self) -> None:
         self._columns: tuple[slice, kernels.Frame, kernels.Bytes] | None = None

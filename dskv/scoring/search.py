@@ -22,7 +22,7 @@ from dskv.data.trials import TrialGrid, TrialList, Trials
 from dskv.engine import parallel
 from dskv.engine.lists import listed_scores
 from dskv.engine.routes import Route
-from dskv.engine.tiles import Block, Kernel, Matrix, Tile, run_pass
+from dskv.engine.tiles import TILE_SHAPE, Block, Kernel, Matrix, Tile, run_pass
 from dskv.errors import InputError, option
 from dskv.io.locations import PathLike
 from dskv.metrics.identification import IdentificationRates, identification_rates
@@ -43,7 +43,7 @@ LEAST_SCREENED_PAIRS = 1 << 22
 # With fewer models for each of the k, the floors stay so low that a screen passes too many pairs.
 LEAST_MODELS_A_MATCH = 200
 # A large search cuts the matrix into squares, and deals their diagonals out to up to so many hands.
-SQUARE, MOST_HANDS, FEWEST_HANDS = 2048, 32, 6
+SQUARE, MOST_HANDS, FEWEST_HANDS = max(TILE_SHAPE), 32, 6
 # A screened pair takes about this share of the time of a float32 product.
 SCREENED_COST = 0.3
 TALLEST_TASK = 64
@@ -201,7 +201,9 @@ class Hits:
         return len(self.scores)
 
     def __str__(self) -> str:
-        return f"{len(self):,} trial{'' if len(self) == 1 else 's'} with a score of at least {self.threshold:g}"
+        return (
+            f"{len(self):,} trial{'' if len(self) == 1 else 's'} with a score of at least {self.threshold:g}"
+        )
 
     def __repr__(self) -> str:
         return f"<dskv.Hits: {self}>"
@@ -341,8 +343,9 @@ def best_in_matrix(matrix: Matrix, k: int, triangle: bool) -> Best:
     screens = matrix.shape[0] >= LEAST_MODELS_A_MATCH * k and _is_worth_screening(matrix)
     for stage in _stages(matrix.shape[0]) if screens else [_Stage(0, 1, 1)]:
         reduction = _TopK(k, triangle, floors, stage, screens)
+        aspect = 1 if stage.first else task_aspect(k, triangle)
         cost = SCREENED_COST * stage.share if screens else 1
-        _, found = run_pass(matrix, reduction, "search", triangle, aspect=task_aspect(k, triangle), cost=cost)
+        _, found = run_pass(matrix, reduction, "search", triangle, aspect=aspect, cost=cost)
         while found:
             (start, stop), part = found.popitem()
             keys[start:stop] = _best_of([keys[start:stop], part], k)
@@ -382,8 +385,8 @@ class _Stage:
 def _stages(models: int) -> list[_Stage]:
     """Passes over ever more of the matrix. Each starts from the floors that all earlier tasks have found.
 
-    A task that began with no floors would recheck more pairs than it could screen. Diagonals give every vector
-    its share of each pass, and the first holds a sorted set's own speakers, who make the highest floors.
+    A task that began with no floors would recheck more pairs than it could screen. Diagonals give every
+    vector its share of each pass, and in a sorted set the first holds its own speaker, for a high floor.
     """
     hands = min(models // SQUARE, MOST_HANDS)
     if hands < FEWEST_HANDS:
@@ -417,7 +420,7 @@ def best_in_list(values: np.ndarray, rows: np.ndarray, columns: np.ndarray, test
 
 @dataclass(frozen=True)
 class _TopK:
-    """The best of each test in the tiles of a `stage`. No score under a test's entry of `floors` is wanted."""
+    """The best of each test in the tiles of a `stage`. No score under a test's floor is wanted."""
 
     k: int
     both_ways: bool
@@ -509,7 +512,7 @@ def _best_of(candidates: list[np.ndarray], k: int) -> np.ndarray:
 
 
 def search_above(scores: ScoredTrials, threshold: float) -> Hits:
-    """Find every trial whose score is at least `threshold`, and which of them are targets if there is a key."""
+    """Find every trial whose score reaches `threshold`, and which are targets if there is a key."""
     if not math.isfinite(threshold):
         raise InputError(f"a threshold must be a finite number, not {threshold}")
     warn_of_overlap(scores.source, scores.trials)
@@ -529,11 +532,13 @@ def search_above(scores: ScoredTrials, threshold: float) -> Hits:
             is_target = resolved.grid_key.row_speakers[rows] == resolved.grid_key.column_speakers[columns]
     order = np.argsort(-values, kind="stable")
     is_target = None if is_target is None else is_target[order]
-    return Hits(trials.segments, trials.models, rows[order], columns[order], values[order], threshold, is_target)
+    return Hits(
+        trials.segments, trials.models, rows[order], columns[order], values[order], threshold, is_target
+    )
 
 
 def above_in_matrix(matrix: Matrix, threshold: float, triangle: bool, limit: int = MAX_HITS) -> Entries:
-    """Find the trials whose scores are at least `threshold`, by row and then column. Over `limit` is an error."""
+    """Find the trials that reach `threshold`, by row and then column. More than `limit` is an error."""
     screens = _is_worth_screening(matrix)
     reduction = _Above(float(threshold), limit, screens)
     if math.prod(matrix.shape) > limit:
@@ -562,7 +567,7 @@ def _least_hits(matrix: Matrix, threshold: float, triangle: bool) -> float:
 
 @dataclass(frozen=True)
 class _Above:
-    """The entries that reach the threshold, tile by tile. Each result carries the reduction, for its limit."""
+    """The entries that reach the threshold. Each result carries the reduction, for its limit."""
 
     threshold: float
     limit: int
@@ -571,8 +576,8 @@ class _Above:
     def require_room(self, count: float) -> None:
         if count > self.limit:
             raise InputError(
-                f"more than {self.limit:,} trials have a score of at least {self.threshold:g}, which is too "
-                "many to hold in memory: raise the threshold, or search for each test's best models"
+                f"more than {self.limit:,} trials have a score of at least {self.threshold:g}, which is "
+                "too many to hold in memory: raise the threshold, or search for each test's best models"
             )
 
     def map(self, tiles: Iterator[Tile]) -> "tuple[_Above, list[tuple[np.ndarray, ...]]]":

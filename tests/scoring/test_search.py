@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dskv
-from dskv.kernels.best import Pools, push_tile, scores_and_rows
+from dskv.kernels.best import NO_ENTRY, Pools, push_tile, scores_and_rows
 from dskv.kernels.compile import uniform
 from dskv.scoring.search import best_in_list
 from tests import oracles
@@ -28,11 +28,13 @@ def test_pools_keep_the_best_of_tiles_in_any_order(models, tests, by_row, data):
     random, k = np.random.default_rng(models), data.draw(st.integers(1, models))
     awkward = [-np.inf, -1e30, -1, -1e-44, -0.0, 0, 1e-44, 1, np.inf, np.nan]
     scores = random.choice([*awkward, *random.standard_normal(20)], (models, tests)).astype(np.float32)
-    pools = Pools.empty(tests, k)
+    pools = Pools.empty(np.full(tests, -np.inf), k)
     for first in random.permutation(np.arange(0, models, 70)):
         tile = scores[first : first + 70]
         push_tile(uniform(tile.T if by_row else tile), first, pools, by_row)
-    found, rows = scores_and_rows(np.sort(pools.keys)[:, : -k - 1 : -1])
+    found, rows = scores_and_rows(
+        np.sort(np.c_[pools.filled(), np.full((tests, k), NO_ENTRY)])[:, ::-1][:, :k]
+    )
     order = np.argsort(-scores.T, axis=1, kind="stable")[:, :k]
     assert np.array_equal(found, np.take_along_axis(scores.T, order, 1), equal_nan=True)
     assert np.array_equal(rows, np.where(np.isnan(found), -1, order))

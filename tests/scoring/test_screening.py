@@ -1,0 +1,155 @@
+"""A screened search gives what sorting the whole matrix of scores gives, bit for bit."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import dskv
+from dskv import kernels
+from dskv.backend.calibration import Calibration
+from dskv.backend.scorers.discriminative import DiscriminativePlda, Quadratic
+from dskv.scoring import screening, search
+from dskv.scoring.scores import source_of
+
+pytestmark = pytest.mark.skipif(not kernels.can_screen(1), reason="this processor has no 8-bit products")
+DIM = 23
+
+
+def awkward(kind, count, seed, dim=DIM):
+    random = np.random.default_rng(seed)
+    vectors = random.standard_normal((count, dim))
+    few = np.random.default_rng(0).standard_normal((min(count // 4, 250), dim))
+    copies = few[random.integers(len(few), size=count)]
+    if kind == "near-ties":
+        vectors = copies * (1 + 2e-7 * vectors)
+    elif kind == "duplicates":
+        vectors = copies
+    elif kind == "heavy tails":
+        vectors = random.standard_cauchy((count, dim))
+    elif kind == "one huge component":
+        vectors[np.arange(count), random.integers(dim, size=count)] *= 1e4
+    elif kind == "any length":
+        vectors *= 10.0 ** random.uniform(-12, 12, (count, 1))
+    elif kind == "off centre":
+        vectors += 5
+    elif kind == "whole numbers":  # They round without a residual, which leaves only the slack.
+        vectors = random.choice([-1.0, 1.0], (count, dim))
+    return vectors.astype(np.float32)
+
+
+KINDS = ["near-ties", "duplicates", "heavy tails", "one huge component", "any length", "off centre"]
+KINDS += ["whole numbers"]
+
+
+@pytest.fixture
+def screens(monkeypatch):
+    """Makes small searches screen and run in stages, and lists how many pairs each screen passed."""
+    for name, value in {"LEAST_SCREENED_PAIRS": 0, "LEAST_MODELS_A_MATCH": 0, "SQUARE": 128}.items():
+        monkeypatch.setattr(search, name, value)
+    monkeypatch.setattr(screening, "RECHECK_SHARE", 10)
+    shares, screened = [], kernels.screened
+
+    def counting(rows, columns, *rest):
+        passed = screened(rows, columns, *rest)
+        shares.append(1 if passed is None else len(passed[0]) / (rows.count * columns.count))
+        return passed
+
+    monkeypatch.setattr(kernels, "screened", counting)
+    return shares
+
+
+@pytest.fixture(scope="module")
+def backends():
+    dev = dskv.simulate(60, 5, DIM)
+    plda = dskv.train(dev, scorer="plda", shrinkage=0)
+    form = Quadratic.of(plda.scorer)
+    signs = np.where(np.arange(len(form.linear)) < 3, -1, 1)
+    indefinite = DiscriminativePlda.of(plda.scorer, replace(form, cross=form.cross * signs))
+    cosine, euclidean = dskv.Backend(), dskv.train(dev, scorer="euclidean", steps=[])
+    return {
+        "cosine": cosine,
+        "euclidean": euclidean,
+        "plda": plda,
+        "indefinite": replace(plda, scorer=indefinite),
+        **{norm: cosine.with_norm(norm, dev) for norm in ("z", "t", "zt", "s")},
+        "euclidean as": euclidean.with_norm("as", dev, top=50),
+        "calibrated": replace(plda.with_norm("as", dev, top=50), calibration=Calibration(0.3, -700.0, 0.5)),
+    }
+
+
+def check(scores, k=3):
+    matrix = scores.to_numpy()
+    both_ways = np.fmax(matrix, matrix.T) if scores.trials.triangle else matrix
+    rows = np.argsort(-both_ways, axis=0, kind="stable")[:k].T
+    best = scores.top_k(k).best
+    np.testing.assert_array_equal(best.scores, np.take_along_axis(both_ways.T, rows, 1))
+    np.testing.assert_array_equal(best.rows, np.where(np.isnan(best.scores), -1, rows))
+
+    threshold = float(np.nanquantile(matrix, 0.998, method="lower"))
+    rows, columns = np.nonzero(matrix >= threshold)
+    order = np.argsort(-matrix[rows, columns], kind="stable")
+    hits = scores.above(threshold)
+    np.testing.assert_array_equal([hits.rows, hits.columns], [rows[order], columns[order]])
+    np.testing.assert_array_equal(hits.scores, matrix[rows, columns][order])
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("name", ["cosine", "euclidean"])
+def test_awkward_vectors_are_searched_exactly(screens, backends, name, kind):
+    backend = replace(backends[name], dim=None)
+    check(backend.score(awkward(kind, 1100, 1, 150), awkward(kind, 131, 2, 150)))
+    assert screens
+
+
+@pytest.mark.parametrize("name", ["plda", "indefinite", "z", "t", "zt", "s", "euclidean as", "calibrated"])
+def test_every_dot_product_back_end_is_screened_and_exact(screens, backends, name):
+    check(backends[name].score(awkward("near-ties", 1100, 1), awkward("plain", 140, 2)))
+    assert np.median(screens) < 0.05
+
+
+@pytest.mark.parametrize("name", ["cosine", "calibrated"])
+@pytest.mark.parametrize("pairs", [None, "not same.speaker"])
+def test_a_search_within_one_set_is_exact(screens, backends, name, pairs):
+    check(backends[name].score(dskv.simulate(100, 8, DIM, seed=3), pairs=pairs))
+    assert np.median(screens) < 0.1
+
+
+def test_plda_models_of_several_sizes_are_screened(screens, backends):
+    vectors = dskv.simulate(700, 3, DIM, seed=3)
+    ids = vectors.segment.values
+    models = {f"m{model}": list(ids[3 * model : 3 * model + 1 + model % 3]) for model in range(700)}
+    check(backends["plda"].score(vectors, dskv.simulate(70, 2, DIM, seed=4), enroll_map=models))
+    assert np.median(screens) < 0.05
+
+
+def test_a_useless_bound_falls_back_to_whole_tiles(screens, monkeypatch):
+    monkeypatch.setattr(screening, "RECHECK_SHARE", 0.5)
+    check(dskv.Backend().score(np.ones((1100, DIM)), np.ones((131, DIM))))
+    assert set(screens) == {1}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("dim", [1, 6, 300])
+def test_no_pair_is_dropped_at_a_cut_that_equals_its_product(kind, dim):
+    rows, columns = awkward(kind, 25, 1, dim), awkward(kind, 70, 2, dim)
+    frame = kernels.frame_of(rows, columns)
+    if kind == "whole numbers":
+        frame = kernels.Frame(np.zeros_like(frame.centres), np.ones_like(frame.stretches))
+    sides = [kernels.as_bytes(side, None, 0.5, 0, frame, side is columns) for side in (rows, columns)]
+    exact = kernels.dense_products(rows, kernels.pack(columns))
+    for row, cuts in enumerate(exact):
+        passed_rows, _ = kernels.screened(*sides, np.inf, cuts, False, 4 * exact.size)
+        assert np.count_nonzero(passed_rows == row) == len(columns)
+
+
+def test_too_many_hits_are_refused_by_a_sample_or_by_the_count(monkeypatch):
+    matrix = source_of(dskv.Backend().score(awkward("plain", 1100, 1), awkward("plain", 600, 2))).matrix()
+    count = len(search.above_in_matrix(matrix, 0.5, False).scores)
+    assert len(search.above_in_matrix(matrix, 0.5, False, count).scores) == count
+    with pytest.raises(dskv.InputError, match=f"more than {count - 1:,} trials .* raise the threshold"):
+        search.above_in_matrix(matrix, 0.5, False, count - 1)
+    monkeypatch.setattr(search, "CELLS_A_SAMPLE", 100)
+    monkeypatch.setattr(search, "run_pass", None)
+    with pytest.raises(dskv.InputError, match="more than 1,000 trials"):
+        search.above_in_matrix(matrix, 0, False, 1000)
