@@ -8,13 +8,15 @@ compiles to two tests: one for the pairs where it holds, and one for those where
 import difflib
 import functools
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from dskv.data.column_names import column_meant
-from dskv.data.contents import Contents, StoredContents, column_values
+from dskv.data.contents import Contents, column_values
 from dskv.data.metadata_values import MIXED, joined_values, mixed_entries
 from dskv.data.pair_tests import (
     AllOf,
@@ -120,15 +122,21 @@ class PairRule:
         )
 
 
-def stored_rule(store: StoredContents, models: pl.Series, segments: pl.Series, triangle: bool) -> PairRule:
-    """Return the rule that `PairRule.add_to` gave to a store of a grid with these ids."""
+def stored_rule(
+    records: list[dict[str, Any]],
+    read_column: Callable[[str], pl.Series],
+    models: pl.Series,
+    segments: pl.Series,
+    triangle: bool,
+) -> PairRule:
+    """Return the rule of a grid with these ids, from the records and columns that `PairRule.add_to` made."""
     rules = []
-    for number, record in enumerate(store.attrs["pair_rules"]):
+    for number, record in enumerate(records):
         tables = []
         for dim in ("model", "segment"):
             columns = []
             for place, (name, kind) in enumerate(record[dim]):
-                column = store.column(f"pairs_{number}_{dim}_{place}").rename(name)
+                column = read_column(f"pairs_{number}_{dim}_{place}").rename(name)
                 if kind:
                     column = column.cast(pl.Int64).cast(pl.Boolean if kind == "boolean" else pl.Int64)
                 columns.append(column)

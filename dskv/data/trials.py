@@ -495,7 +495,8 @@ def trials_from_store(store: StoredContents) -> Trials:
             return grid
         from dskv.data.pair_rules import stored_rule
 
-        return replace(grid, rule=stored_rule(store, models, segments, grid.triangle))
+        rule = stored_rule(store.attrs["pair_rules"], store.column, models, segments, grid.triangle)
+        return replace(grid, rule=rule)
     names = store.attrs.get("conditions", [])
     classes = classes_of(store.load("is_target")) if "is_target" in store.names else None
     if classes is not None and "is_spoof" in store.names:

@@ -54,16 +54,24 @@ def trials_dataset(trials: TrialList) -> "xarray.Dataset":
     """Return trials as a Dataset. Each carries its own ids, so that no xarray operation can part them."""
     import xarray
 
-    columns = {
+    columns = trial_columns(trials)
+    # `fastpath` skips a search of the text for dates.
+    return xarray.Dataset({name: xarray.Variable("trial", v, fastpath=True) for name, v in columns.items()})
+
+
+def trial_columns(trials: TrialList) -> dict[str, np.ndarray]:
+    """Return each trial's ids, labels and conditions, by their names in a Dataset."""
+    return {
         "model": column_values(trials.models)[trials.rows],
         "segment": column_values(trials.segments)[trials.columns],
         **class_flags(trials.classes),
+        **{condition_name(column.name): column_values(column) for column in trials.conditions},
     }
-    for column in trials.conditions:
-        name = CONDITION_PREFIX + column.name if column.name in TRIAL_NAMES else column.name
-        columns[name] = column_values(column)
-    # `fastpath` skips a search of the text for dates.
-    return xarray.Dataset({name: xarray.Variable("trial", v, fastpath=True) for name, v in columns.items()})
+
+
+def condition_name(name: str) -> str:
+    """Return what a Dataset or a frame calls a condition, which must not hide the ids, labels or scores."""
+    return CONDITION_PREFIX + name if name in (*TRIAL_NAMES, "score") else name
 
 
 def _values(array: Rows) -> Rows:

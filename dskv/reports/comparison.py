@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
@@ -18,7 +18,6 @@ from dskv.reports.result import (
     ALL,
     Result,
     as_number,
-    bounds_of,
     can_rank,
     classes_text,
     condition_table,
@@ -29,13 +28,17 @@ from dskv.reports.result import (
     metric_infos,
     metrics_with_values,
     operating_point_tables,
+    point_cells,
     pools,
     rough_metrics,
     rough_notes,
-    tabled_metrics,
     track_table,
+    unrounded_cells,
 )
-from dskv.reports.table import Cell, Number, Table
+from dskv.reports.table import Cell, Number, Table, flat_frame, pandas_frame
+
+if TYPE_CHECKING:
+    import pandas
 
 # The method that writes each kind of file. Comparisons and single tables both have them.
 TABLE_FORMATS = {".md": "to_markdown", ".tex": "to_latex", ".csv": "to_csv"}
@@ -95,15 +98,11 @@ class SystemComparison:
 
     def to_polars(self) -> pl.DataFrame:
         """Return a row for each system on all trials and in each condition. Rates are unrounded fractions."""
-        table = _flat_table(self)
-        columns: dict[str, list[float | str | None]] = {}
-        for name, cells in zip(table.columns, zip(*table.rows, strict=True), strict=True):
-            columns[name] = [cell.value if isinstance(cell, Number) else cell or None for cell in cells]
-            intervals = [cell.bounds if isinstance(cell, Number) else None for cell in cells]
-            if any(intervals):
-                columns[f"{name}_low"] = [bounds[0] if bounds else None for bounds in intervals]
-                columns[f"{name}_high"] = [bounds[1] if bounds else None for bounds in intervals]
-        return pl.DataFrame(columns, schema_overrides={"rough": pl.String, "notes": pl.String}, strict=False)
+        return flat_frame(_flat_table(self))
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """Return the table of `to_polars` as a pandas frame."""
+        return pandas_frame(self.to_polars())
 
     def to_dict(self) -> dict[str, Any]:
         """Return `systems`, `baseline`, `differences` and `equalised_differences` as values for JSON."""
@@ -253,22 +252,19 @@ def _verdict(difference: Difference, sign: int) -> str:
 def _flat_table(comparison: SystemComparison) -> Table:
     """One table for programs, with a row for each system and pool of trials."""
     baseline = comparison.results[comparison.baseline]
-    keys = [key for key in tabled_metrics(baseline) if key in baseline.metrics]
     compared = [key for key in _compared_metrics(baseline) if key in baseline.metrics]
-    sizes = ["n_target", "n_nontarget", "n_spoof"] if baseline.n_spoof else ["n_target", "n_nontarget"]
-    columns = ["system", "condition", *sizes, *keys]
+    baseline_pools = pools(baseline)
+    columns = ["system", "condition", *unrounded_cells(baseline_pools[ALL], baseline)]
     columns += [f"{key}_{part}" for key in compared for part in ("difference", "p_value")]
     points = [point for result in comparison.results.values() for point in result.operating_points]
     point_columns = list(dict.fromkeys(name for point in points for name in flat_cells(point)))
     columns += [*point_columns, "cost", "rough", "notes"]
-    baseline_pools = pools(baseline)
     rows: list[list[Cell]] = []
     for system, whole in comparison.results.items():
         notes = " ".join([*whole.warnings, *ratio_notes({system: whole})])
         for name, pool in pools(whole).items():
             result = pool.result
-            row: list[Cell] = [system, name, *(Number(getattr(pool, size)) for size in sizes)]
-            row += [_unrounded_cell(result, key) for key in keys]
+            row: list[Cell] = [system, name, *unrounded_cells(pool, baseline).values()]
             is_baseline = system == comparison.baseline
             differences = {} if is_baseline else _paired(result, baseline_pools[name].result)
             for key in compared:
@@ -276,16 +272,11 @@ def _flat_table(comparison: SystemComparison) -> Table:
                     row += [Number(difference.value, bounds=difference.bounds), Number(difference.p_value)]
                 else:
                     row += [Number(None), Number(None)]
-            own_points = (result or pool).operating_points
-            cells = {column: cell for point in own_points for column, cell in flat_cells(point).items()}
+            cells = point_cells(pool)
             row += [cells.get(column, Number(None)) for column in point_columns]
             rough = " ".join(rough_metrics(result)) if result else ""
             rows.append([*row, cost_note(whole.cost), rough, notes if name == ALL else ""])
     return Table("", columns, rows)
-
-
-def _unrounded_cell(result: Result | None, key: str) -> Number:
-    return Number(result.metrics.get(key), bounds=bounds_of(result, key)) if result else Number(None)
 
 
 def ranked_cells(results: Sequence[Result | None], key: str) -> list[Number]:

@@ -4,7 +4,7 @@ import bisect
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
@@ -28,7 +28,10 @@ from dskv.reports.result import (
     operating_point_tables,
     rough_notes,
 )
-from dskv.reports.table import Cell, Number, Table
+from dskv.reports.table import Cell, Number, Table, pandas_frame
+
+if TYPE_CHECKING:
+    import pandas
 
 # A sentence names this many systems, and counts the others.
 MOST_NAMED = 3
@@ -177,6 +180,10 @@ class Ranking:
         ]
         rows += [(name, *[None] * (len(schema) - 1)) for name in self._unranked()]
         return pl.DataFrame(rows, schema, orient="row")
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """Return the table of `to_polars` as a pandas frame."""
+        return pandas_frame(self.to_polars())
 
     def to_dict(self) -> dict[str, Any]:
         """Return the ranking as plain values for JSON. The places are a list under `ranking`."""

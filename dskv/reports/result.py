@@ -26,9 +26,11 @@ from dskv.reports.resolution import (
     false_alarm_caveat,
     nontargets_needed,
 )
-from dskv.reports.table import Cell, Number, Table, interval_text
+from dskv.reports.table import Cell, Number, Table, flat_frame, interval_text, pandas_frame
 
 if TYPE_CHECKING:
+    import pandas
+
     from dskv.reports.operating_points import OperatingPoint
 
 # What tables call all of the trials, and the pool in which every condition weighs the same.
@@ -277,6 +279,39 @@ class Result:
 
         write_table(pl.DataFrame(vars(self.det())), path, overwrite)
 
+    def to_polars(self) -> pl.DataFrame:
+        """Return the metrics as a frame, with a row for all trials, each condition and the equalised result.
+
+        Returns
+        -------
+        polars.DataFrame
+            The `condition`, the size of each class, the metrics, and the errors at any thresholds. Rates are
+            unrounded fractions. An interval is two more columns, such as `eer_low` and `eer_high`, and
+            `rough` names the metrics that too few trials stand behind.
+
+        Examples
+        --------
+        >>> import dskv
+        >>> result = dskv.evaluate([3, 1, 2, 0], [1, 1, 0, 0])
+        >>> result.to_polars().select("condition", "n_target", "eer").rows()
+        [('all', 2, 0.5)]
+        """
+        rows = [
+            {
+                "condition": name,
+                **unrounded_cells(pool, self),
+                **point_cells(pool),
+                "rough": " ".join(rough_metrics(pool.result)) if pool.result else "",
+            }
+            for name, pool in pools(self).items()
+        ]
+        columns = list(rows[0])
+        return flat_frame(Table("", columns, [[row.get(name, "") for name in columns] for row in rows]))
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """Return the table of `to_polars` as a pandas frame."""
+        return pandas_frame(self.to_polars())
+
     def to_dict(self) -> dict[str, Any]:
         """Return the result as plain values for JSON. An infinite value is the text "inf" or "-inf"."""
         values = _measured_values(self)
@@ -384,6 +419,27 @@ def pools(result: Result) -> dict[str, Condition]:
 
 def _whole(result: Result) -> Condition:
     return Condition(result.n_target, result.n_nontarget, result, n_spoof=result.n_spoof)
+
+
+def unrounded_cells(pool: Condition, whole: Result) -> dict[str, Cell]:
+    """Return the sizes and the metrics of some of a result's trials, by their keys, for programs to read."""
+    sizes = ["n_target", "n_nontarget", "n_spoof"] if whole.n_spoof else ["n_target", "n_nontarget"]
+    cells: dict[str, Cell] = {size: Number(getattr(pool, size)) for size in sizes}
+    result = pool.result
+    for key in tabled_metrics(whole):
+        if key in whole.metrics:
+            cells[key] = (
+                Number(result.metrics.get(key), bounds=bounds_of(result, key)) if result else Number(None)
+            )
+    return cells
+
+
+def point_cells(pool: Condition) -> dict[str, Cell]:
+    """Return the errors of some trials at each threshold, for programs to read."""
+    from dskv.reports.operating_points import flat_cells
+
+    points = (pool.result or pool).operating_points
+    return {column: cell for point in points for column, cell in flat_cells(point).items()}
 
 
 def class_counts(result: Result, pool: Result | Condition) -> dict[str, int]:

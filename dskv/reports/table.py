@@ -7,8 +7,14 @@ import itertools
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import polars as pl
 
 from dskv.metrics.intervals import Bounds
+
+if TYPE_CHECKING:
+    import pandas
 
 # With more columns than this, LaTeX sets each interval under its value and wraps long names.
 WIDE_COLUMNS = 6
@@ -256,3 +262,24 @@ def _csv_cells(cell: Cell, with_bounds: bool) -> list[float | str | None]:
         is_formula = cell.lstrip().startswith(("=", "+", "-", "@"))
         return [f"'{printable(cell)}" if is_formula else printable(cell)]
     return [cell.value, *(cell.bounds or (None, None))] if with_bounds else [cell.value]
+
+
+def flat_frame(table: Table) -> pl.DataFrame:
+    """Return a table's unrounded values as a frame, with two more columns for any that has intervals."""
+    columns: dict[str, list[float | str | None]] = {}
+    for name, cells in zip(table.columns, zip(*table.rows, strict=True), strict=True):
+        columns[name] = [cell.value if isinstance(cell, Number) else cell or None for cell in cells]
+        intervals = [cell.bounds if isinstance(cell, Number) else None for cell in cells]
+        if any(intervals):
+            columns[f"{name}_low"] = [bounds[0] if bounds else None for bounds in intervals]
+            columns[f"{name}_high"] = [bounds[1] if bounds else None for bounds in intervals]
+    # These may be empty in every row.
+    texts = {name: pl.String for name in ("rough", "notes") if name in columns}
+    return pl.DataFrame(columns, schema_overrides=texts, strict=False)
+
+
+def pandas_frame(frame: pl.DataFrame) -> "pandas.DataFrame":
+    """Return a frame as pandas'. polars' own conversion needs pyarrow, which dskv does not."""
+    import pandas
+
+    return pandas.DataFrame({column.name: column.to_numpy() for column in frame})

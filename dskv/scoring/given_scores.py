@@ -19,6 +19,7 @@ from dskv.inputs.datasets import as_rows
 from dskv.inputs.frames import are_rows, is_frame, trial_table
 from dskv.inputs.types import Frame
 from dskv.options import takes_options
+from dskv.scoring.coordinates import grid_info, grid_rule, list_info, side_coordinates
 from dskv.scoring.keys import is_trial_list
 from dskv.scoring.scores import Scores, llr_by_header, scored_trials, source_of
 from dskv.scoring.sources import GivenGrid, ListedSource, ScoreInfo
@@ -57,7 +58,8 @@ def scores(
         - a list of `(model, segment, score)` or `(model, segment, score, label)`;
         - a mapping or a Series from `(model, segment)` to the score;
         - a pandas DataFrame of numbers, with the models as its index and the segments as its columns;
-        - a DataArray, or a Dataset with `score`, as `Scores.to_xarray` gives.
+        - a DataArray, or a Dataset with `score`, as `Scores.to_xarray` gives. Its speakers, conditions and
+          pair rule come along.
     models, segments
         The ids of a plain array or tensor: one of each for every score, or those of a matrix's rows and
         columns. Without them, score n belongs to trial n of a key, and a matrix is named by its places.
@@ -96,7 +98,8 @@ def scores(
     elif models is None and _is_table(values):
         result = _from_table(values)
     elif models is None and is_xarray(values) and values.ndim == 1 and "model" in values.coords:
-        result = _listed(values.data, replace(as_trials(values), origin=ORIGIN))
+        trials = replace(as_trials(values.drop_vars(side_coordinates(values))), origin=ORIGIN)
+        result = _listed(values.data, trials, list_info(values, trials, ORIGIN))
     else:
         if models is None and is_target is None:
             _require_plain_order(values)
@@ -200,35 +203,54 @@ def _from_array(values: object, models: object, segments: object) -> Scores:
         )
     require_unique(grid.models, "models")
     require_unique(grid.segments, "segments")
-    grid = grid if is_xarray(values) else rewritten_trials(grid, ORIGIN)
-    grid = replace(grid, triangle=_is_triangle(cells, grid, ORIGIN))
-    return Scores(GivenGrid(cells, grid, ScoreInfo(ORIGIN)))
+    if is_xarray(values):
+        grid, info = _described_grid(values, cells, grid)
+    else:
+        grid, info = rewritten_trials(grid, ORIGIN), ScoreInfo(ORIGIN)
+        grid = replace(grid, triangle=_is_triangle(cells, grid))
+    _require_scores(cells, grid)
+    return Scores(GivenGrid(cells, grid, info))
 
 
-def _is_triangle(values: Rows, grid: TrialGrid, origin: str) -> bool:
-    """Whether the matrix is all pairs of one set, with NaN on and below its diagonal.
+def _described_grid(array: "xarray.DataArray", cells: Rows, grid: TrialGrid) -> tuple[TrialGrid, ScoreInfo]:
+    """The grid with the layout, the pair rule and the speakers that a DataArray gives it, and the rest."""
+    # A pair rule leaves NaN in a square too, so then the cells cannot show the layout.
+    may_be_triangle = "pair_rules" not in array.attrs or array.attrs.get("layout") == "triangle"
+    grid = replace(grid, triangle=may_be_triangle and _is_triangle(cells, grid))
+    info = grid_info(array, grid, ORIGIN)
+    models, tests = (
+        None if table is None else table.get_column("speaker", default=None) for table in info.side_tables
+    )
+    return replace(grid, model_speakers=models, segment_speakers=tests, rule=grid_rule(array, grid)), info
 
-    NaN anywhere else is an error.
-    """
+
+def _is_triangle(values: Rows, grid: TrialGrid) -> bool:
+    """Whether the matrix is all pairs of one set, which have NaN on and below the diagonal."""
     is_one_set = len(grid.models) > 1 and grid.models.equals(grid.segments)
-    triangle = is_one_set and bool(np.isnan(values[1:2][0, 0]))
+    return is_one_set and bool(np.isnan(values[1:2][0, 0]))
+
+
+def _require_scores(values: Rows, grid: TrialGrid) -> None:
+    """Refuse NaN where there is a trial, and a triangle that has numbers on or below its diagonal."""
+    width = len(grid.segments)
     for run in row_runs(values):
         is_nan = np.isnan(values[run])
-        is_no_trial = (
-            np.tri(len(is_nan), len(grid.segments), run.start, dtype=bool) if triangle else np.False_
-        )
-        if (is_nan != is_no_trial).any():
-            is_missing = is_nan & ~is_no_trial
-            row, column = np.argwhere(is_missing if is_missing.any() else is_nan)[0]
+        is_below = np.tri(len(is_nan), width, run.start, dtype=bool) if grid.triangle else np.False_
+        is_wrong = is_nan != is_below
+        if grid.cells is not None:
+            is_wrong &= grid.cells.block(run, slice(0, width))
+        if is_wrong.any():
+            missing = np.argwhere(is_wrong & is_nan)
+            # Otherwise the fault is the NaN that made the matrix look like a triangle.
+            row, column = (run.start + int(missing[0, 0]), int(missing[0, 1])) if len(missing) else (1, 0)
             raise InputError(
-                f"{origin}: the score of the model {grid.models[run.start + int(row)]!r} and the segment "
-                f"{grid.segments[int(column)]!r} is NaN. If such cells are not trials, pass the others as a "
+                f"{ORIGIN}: the score of the model {grid.models[row]!r} and the segment "
+                f"{grid.segments[column]!r} is NaN. If such cells are not trials, pass the others as a "
                 "list: frame.stack().dropna() makes one from a DataFrame"
             )
-    return triangle
 
 
-def _listed(values: object, trials: TrialList) -> Scores:
+def _listed(values: object, trials: TrialList, info: ScoreInfo | None = None) -> Scores:
     array = as_array(values, "the scores")
     if array.dtype.kind not in "fiu" or array.size != len(trials):
         raise InputError(
@@ -241,7 +263,7 @@ def _listed(values: object, trials: TrialList) -> Scores:
             f"{ORIGIN}: {trials.describe(int(np.isnan(array).argmax()))} is NaN; it needs a score"
         )
     trials.count_repeats(array)
-    return Scores(ListedSource(array, trials, ScoreInfo(ORIGIN)))
+    return Scores(ListedSource(array, trials, info or ScoreInfo(ORIGIN)))
 
 
 def _with_labels(result: Scores, is_target: object, axes: "list[pandas.Index | None]") -> Scores:

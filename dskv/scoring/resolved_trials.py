@@ -160,6 +160,7 @@ def _tables_of(source: Source, given: list[pl.DataFrame]) -> Iterator[tuple[pl.D
     """Pairs of tables, for the models and for the tests, whose first column holds the ids."""
     own = source.trials
     yield _speaker_table(own.models, own.model_speakers), _speaker_table(own.segments, own.segment_speakers)
+    yield source.info.side_tables
     if (embeddings := source.embeddings) is not None:
         enrolled, tests = (
             pl.DataFrame([side.ids.rename(""), *side.metadata])

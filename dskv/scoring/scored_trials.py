@@ -15,9 +15,9 @@ import polars as pl
 
 from dskv.data.arrays import spans
 from dskv.data.call_sides import as_spelled_in
-from dskv.data.contents import Contents, column_values
+from dskv.data.contents import Contents
 from dskv.data.ids import locate, with_left_out
-from dskv.data.key import NO_TRIAL, TARGET, class_flags, has_spoofs
+from dskv.data.key import NO_TRIAL, TARGET, has_spoofs
 from dskv.data.trials import ScoreList, TrialGrid, TrialList, Trials, under_rule
 from dskv.engine import outputs
 from dskv.engine.tiles import Matrix
@@ -26,6 +26,7 @@ from dskv.inputs.conversion import as_trials
 from dskv.io.locations import PathLike
 from dskv.io.stores.store import write_store
 from dskv.metrics.streams import KeyedArrays, KeyedMatrix, KeyedScores
+from dskv.scoring.coordinates import SIDES, grid_coordinates, list_coordinates
 from dskv.scoring.keys import KeyLike, is_trial_list, with_labels
 from dskv.scoring.resolved_trials import ResolvedTrials
 from dskv.scoring.self_trials import self_trial_cells
@@ -88,7 +89,7 @@ class ScoredTrials(ABC):
 
     @abstractmethod
     def to_xarray(self) -> "xarray.DataArray":
-        """Return the scores with their ids, backed by Dask."""
+        """Return the scores with their ids and all that describes their trials, backed by Dask."""
 
     @abstractmethod
     def score_range(self) -> tuple[float, float]:
@@ -138,14 +139,8 @@ class ScoredList(ScoredTrials):
         import dask.array
         import xarray
 
-        trials = self.trials
-        coords = {
-            "model": ("trial", column_values(trials.models)[trials.rows]),
-            "segment": ("trial", column_values(trials.segments)[trials.columns]),
-        }
-        for name, flags in class_flags(trials.classes).items():
-            coords[name] = ("trial", flags)
-        return xarray.DataArray(dask.array.from_array(self.to_numpy(), name=False), coords, "trial", "score")
+        values = dask.array.from_array(self.to_numpy(), name=False)
+        return xarray.DataArray(values, list_coordinates(self.source, self.trials), "trial", "score")
 
     def score_range(self) -> tuple[float, float]:
         return self.to_numpy().min(), self.to_numpy().max()
@@ -186,8 +181,8 @@ class ScoredGrid(ScoredTrials):
         import xarray
 
         values = outputs.lazy_matrix(self.matrix(), self.trials.triangle)
-        coords = {"model": column_values(self.trials.models), "segment": column_values(self.trials.segments)}
-        return xarray.DataArray(values, coords, name="score")
+        coordinates, attrs = grid_coordinates(self.source, self.trials)
+        return xarray.DataArray(values, coordinates, SIDES, "score", attrs)
 
     def score_range(self) -> tuple[float, float]:
         lowest, highest = np.inf, -np.inf

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, TypeAlias
 
 import numpy as np
+import polars as pl
 
 from dskv.data.id_rewriting import Rewrites, rewriting, rewritten_trials
 from dskv.data.trials import ScoreList, TrialList, Trials
@@ -19,6 +20,7 @@ from dskv.metrics.definitions import MetricSettings
 from dskv.metrics.options import EvaluationOptions
 from dskv.options import Option, takes_options
 from dskv.reports.result import Result
+from dskv.reports.table import pandas_frame
 from dskv.scoring import planning
 from dskv.scoring.evaluation import Evaluation, measure_with_labels
 from dskv.scoring.keys import KeyLike, is_trial_list
@@ -26,12 +28,14 @@ from dskv.scoring.pairing import PairOptions, narrowed_scores
 from dskv.scoring.plausibility import why_not_ratios
 from dskv.scoring.reading_as import declared, negated
 from dskv.scoring.saving import save_decisions, save_scores
+from dskv.scoring.score_frames import score_frame
 from dskv.scoring.scored_trials import ScoredTrials
 from dskv.scoring.search import Hits, Matches, search, search_above
 from dskv.scoring.sources import ListedSource, ScoreInfo, Source, stored_source
 from dskv.scoring.tandem import tandem_tables, with_verifier
 
 if TYPE_CHECKING:
+    import pandas
     import xarray
 
 ScoresPath: TypeAlias = Annotated[PathLike, Option(reads="scores")]
@@ -207,7 +211,9 @@ class Scores:
         -------
         xarray.DataArray
             `score(model, segment)` for a grid. For a list it is `score(trial)`, with the coordinates `model`,
-            `segment` and, if the list has labels, `is_target`.
+            `segment`, `is_target` if the key is known, and the list's conditions. Both have the speakers and
+            the metadata of each side, as in `model_speaker` and `segment_gender`. `dskv.scores` takes it
+            back.
 
         Examples
         --------
@@ -217,6 +223,27 @@ class Scores:
         0.5
         """
         return self._scored.to_xarray()
+
+    def to_polars(self) -> pl.DataFrame:
+        """Compute the scores, and give them as a frame with a row for each trial.
+
+        Returns
+        -------
+        polars.DataFrame
+            The columns `model`, `segment` and `score`, and the coordinates that `to_xarray` gives a list.
+            A grid is listed row by row. If it has a key, a segment's trials against itself are left out.
+
+        Examples
+        --------
+        >>> import dskv
+        >>> dskv.Backend().score(dskv.simulate(20, 5, 8)).to_polars().columns
+        ['model', 'segment', 'score', 'is_target', 'model_speaker', 'segment_speaker']
+        """
+        return score_frame(self._scored)
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """Return the table of `to_polars` as a pandas frame."""
+        return pandas_frame(self.to_polars())
 
     def plan(self, output: PathLike | None = None, *, k: int | None = None) -> planning.Plan:
         """Estimate the memory, disk and time that a job will take, from a small sample of it.

@@ -40,8 +40,12 @@ def self_trial_cells(source: Source, grid: TrialGrid) -> np.ndarray:
             return np.empty(0, np.int64)
         rows = matches(pairs.models, grid.models)[pairs.rows]
         return _cells(rows, matches(pairs.segments, grid.segments)[pairs.columns], grid)
-    # Only the ids can tell, and different sets have the same row numbers.
-    if are_row_numbers(grid.segments):
+    return same_id_cells(grid)
+
+
+def same_id_cells(grid: TrialGrid) -> np.ndarray:
+    """The places of a grid's self-trials, when only the ids can tell."""
+    if are_row_numbers(grid.segments):  # Different sets have the same row numbers.
         return np.empty(0, np.int64)
     return _cells(np.arange(len(grid.models)), matches(grid.models, grid.segments), grid)
 

@@ -59,6 +59,8 @@ class ScoreInfo:
         The warnings that a store has kept.
     self_trials
         The trials that test a segment against itself, for a source that knows them but has no embeddings.
+    side_tables
+        The ids and the metadata of the models, and of the tests, if those came with the scores.
     """
 
     origin: str
@@ -73,6 +75,7 @@ class ScoreInfo:
     seen: tuple[Seen, ...] = ()
     warnings: tuple[str, ...] = ()
     self_trials: TrialList | None = None
+    side_tables: tuple[pl.DataFrame | None, pl.DataFrame | None] = (None, None)
 
 
 @dataclass(frozen=True)
