@@ -215,22 +215,32 @@ class CrossNormalisedKernel:
         order = np.argsort(index, kind="stable")
         used, starts, rank = np.unique(index[order], return_index=True, return_inverse=True)
         starts = np.append(starts, len(order))
+        places = other.cohort_statistics["places"]
         result = np.empty(len(scores))
         for strip in _strips(len(used), len(cohort)):
             part = side[used[strip]]
             chosen = slice(starts[strip.start], starts[strip.stop])
             trials = order[chosen]
+            rows = rank[chosen] - strip.start
+            others = other_index[trials].astype(np.intp)
+            if len(trials) * places.shape[1] * self.base.pair_cost < len(part) * len(cohort):
+                against = self._only_at(part, cohort, rows.repeat(places.shape[1]), places[others].ravel())
+            else:
+                against = self.base.dense(part, cohort)
             means, deviations = kernels.moments_at(
-                self.base.dense(part, cohort),
-                rank[chosen] - strip.start,
-                other.cohort_statistics["places"],
-                other_index[trials].astype(np.intp),
-                part.cohort_statistics["own"],
+                against, rows, places, others, part.cohort_statistics["own"]
             )
             if not deviations.all():
                 raise InputError(f"one side of a trial {FLAT_COHORT}; raise {option('top')}")
             result[trials] = (scores[trials] - means) / deviations
         return result
+
+    def _only_at(self, side: Prepared, cohort: Prepared, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """The scores against the cohort, of which only those in these `rows` and `columns` are filled in."""
+        listed = self.base.pairs(side, cohort, rows, columns)
+        scores = np.empty((len(side), len(cohort)), listed.dtype)
+        scores[rows, columns] = listed
+        return scores
 
 
 def _strips(count: int, cohort_size: int) -> Iterator[slice]:

@@ -99,6 +99,14 @@ def test_normalisation_matches_a_plain_loop_on_grids_and_lists(scorer, method):
     assert np.array_equal(listed, scores.to_numpy()[[7, 2], [1, 8]])
 
 
+@pytest.mark.parametrize("scorer", ["cosine", "euclidean", "plda"])
+def test_a_sparse_list_that_needs_few_cohort_scores_matches_its_grid(scorer):
+    backend = trained(scorer).with_norm("as-cross", DEV, top=5)
+    models, tests = POOL.segment.values[:10].tolist(), TESTS.segment.values.tolist()
+    listed = backend.score(POOL, TESTS, trials=dskv.trials(models, tests)).to_numpy()
+    assert np.array_equal(listed, backend.score(POOL, TESTS).to_numpy().diagonal())
+
+
 @pytest.mark.parametrize(("method", "top"), [("z", None), ("as", 10), ("as-cross", 60)])
 def test_a_vector_is_not_in_its_own_cohort(method, top):
     raw = oracles.cosine(COHORT.vector, COHORT.vector)
