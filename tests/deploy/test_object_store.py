@@ -1,7 +1,10 @@
 """Inputs, outputs and the work folder on a local S3 server."""
 
+import http.client
+import http.server
 import itertools
 import math
+import os
 import re
 import signal
 import socket
@@ -9,7 +12,7 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import nullcontext, suppress
+from contextlib import closing, nullcontext, suppress
 from types import SimpleNamespace
 
 import fsspec
@@ -19,7 +22,8 @@ import xarray
 
 import dskv
 from dskv.cli import main
-from dskv.io.output.atomic import atomic_store
+from dskv.io.locations import files_below, listing, located, names_in, remove_tree
+from dskv.io.output.atomic import atomic_output, atomic_store
 from tests import oracles
 from tests.io.test_kills import NEW, OLD, which
 
@@ -97,6 +101,91 @@ def test_shards_round_trip_and_a_lost_one_is_an_error(bucket, monkeypatch, cli):
     assert "damaged" in cli.error("info", f"{bucket}/sharded.zarr", "--verify")
     assert "absent.ark" in cli.error("info", f"{bucket}/absent.ark")
     assert "bucket does not exist" in cli.error("import", f"{bucket}/sharded.zarr", "-o", "s3://other/a.zarr")
+
+
+def test_a_plain_store_is_read_and_grows(bucket):
+    path = f"{bucket}/plain.zarr"
+    DATA.isel(segment=slice(1000)).to_zarr(path, zarr_format=2)
+    before = dskv.read_embeddings(path)
+    DATA.isel(segment=slice(1000, None)).to_zarr(path, append_dim="segment")
+    assert np.array_equal(dskv.read_embeddings(path).vector, DATA.vector)
+    with pytest.raises(dskv.InputError, match="open it again"):
+        before.vector.compute()
+
+
+def test_listings_go_past_their_first_thousand_keys(bucket):
+    path = f"{bucket}/many.zarr"
+    dskv.save_embeddings(OLD, path)
+    folder, files = located(f"{path}/vector/c"), fsspec.filesystem("s3", use_listings_cache=False)
+    names = [f"old{number:04}" for number in range(1010)]
+    files.pipe({f"{folder.path}/{name}": b"x" for name in names})
+    assert sorted(names_in(folder)) == ["0", *names]
+    assert len(files_below(folder)) == 1011
+    before = listing(str(folder))
+    files.pipe(f"{folder.path}/{names[-1]}", b"changed")
+    assert listing(str(folder)) != before
+    remove_tree(folder)
+    assert not files.find(folder.path)
+
+
+@pytest.fixture
+def faults(bucket, monkeypatch):
+    """Puts a proxy before the server. The first request of each kind is carried out, but gets no good answer.
+
+    Returns the kinds that have failed. Clearing them makes each fail again.
+    """
+    address = os.environ["AWS_ENDPOINT_URL"].removeprefix("http://")
+    failed = set()
+
+    class Proxy(http.server.BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+
+        def forward(self):
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            with closing(http.client.HTTPConnection(address)) as server:
+                server.request(self.command, self.path, body, dict(self.headers))
+                answer = server.getresponse()
+                content = answer.read()
+            kind = "COPY" if "x-amz-copy-source" in self.headers else self.command
+            is_first = kind not in failed
+            failed.add(kind)
+            self.close_connection = True
+            if is_first and kind in ("PUT", "DELETE", "GET"):
+                return  # The connection drops.
+            self.send_response_only(503 if is_first else answer.status)
+            for name, value in answer.getheaders():
+                self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(content)
+
+        do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = forward
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Proxy) as proxy:
+        threading.Thread(target=proxy.serve_forever, daemon=True).start()
+        monkeypatch.setitem(
+            fsspec.config.conf, "s3", {"endpoint_url": f"http://127.0.0.1:{proxy.server_port}"}
+        )
+        yield failed
+        proxy.shutdown()
+
+
+def test_a_request_that_is_sent_again_does_no_harm(bucket, faults):
+    folder = f"{bucket}/retried"
+    dskv.save_embeddings(OLD, f"{folder}/v.npz")
+    assert "PUT" in faults and which(f"{folder}/v.npz") == "old"
+    faults.clear()
+    dskv.save_embeddings(NEW, f"{folder}/v.zarr")
+    assert faults >= {"GET", "HEAD", "PUT", "COPY", "DELETE"} and which(f"{folder}/v.zarr") == "new"
+    assert sorted(names_in(located(folder))) == ["v.npz", "v.zarr"]
+
+
+def test_an_upload_never_replaces_a_rival_of_the_last_moment(bucket, monkeypatch):
+    path = f"{bucket}/rival.txt"
+    monkeypatch.setattr("dskv.io.output.atomic.check_output", lambda *arguments: None)
+    with pytest.raises(dskv.InputError, match="another job"), atomic_output(path, overwrite=False) as ours:
+        ours.write_bytes(b"ours")
+        located(path).write_bytes(b"them")
+    assert located(path).read_bytes() == b"them"
 
 
 @pytest.fixture
