@@ -2,13 +2,22 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test test-data test-deploy test-lowest lint benchmark
+.PHONY: demo docs refresh-docs test test-docs test-data test-deploy test-lowest lint benchmark
 
 demo: $(READY)
 	$(BIN)/dskv demo
 
+docs: $(READY)
+	$(BIN)/python -m docsite
+
+refresh-docs: $(READY)
+	DSKV_REFRESH_DOCS=1 $(BIN)/pytest -q tests/test_docs.py
+
 test: $(READY)
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile -m 'not deploy and not realdata'
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile -m 'not deploy and not realdata and not docs'
+
+test-docs: $(READY)
+	$(BIN)/pytest -q -n auto --maxprocesses 4 -m docs tests/test_docs.py
 
 test-data: $(READY)
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile -m 'realdata and not deploy'

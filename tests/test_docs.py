@@ -1,11 +1,21 @@
-"""The examples of the manual and of `--help` run, on tiny stand-ins for the files that they name."""
+"""The examples of the manual and of `--help` run, and print what the pages show.
+
+The README, the tutorial and the guides run from top to bottom on the files of examples/sample_data.py. The
+reference pages run on tiny stand-ins for the files that they name. docs/reference/architecture.md has the
+conventions.
+"""
 
 import os
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
+import tempfile
+from contextlib import redirect_stderr, redirect_stdout
+from io import StringIO
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -20,13 +30,34 @@ from dskv.clusters.reading import read_cluster_file
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), *sorted(ROOT.glob("deploy/**/*.md"))]
+GUIDES = [page for page in PAGES if not {"reference", "deploy"} & set(page.relative_to(ROOT).parts)]
+REFRESH = bool(os.environ.get("DSKV_REFRESH_DOCS"))
 # An example's shell finds only these programs. The others install, build or submit: see tests/deploy.
-PROGRAMS = ("awk", "mkdir")
-SKIPPED = ("apptainer", "buildah", "helm", "kubectl", "make", "pip", "podman", "python", "sbatch")
+PROGRAMS = ("awk", "cat", "head", "mkdir")
+SKIPPED = (
+    "apptainer",
+    "buildah",
+    "cd",
+    "helm",
+    "kubectl",
+    "make",
+    "pip",
+    "podman",
+    "python",
+    "sbatch",
+    "source",
+)
 # `dskv` hands its words, as the shell expanded them, to this process, where the libraries are loaded.
 PRELUDE = """set -eu
 dskv() { printf '%s\\0' "$@" >&WORDS; echo >&WORDS; read -r; }
 """
+BLOCK = re.compile(r"^(?:<!-- real data: (\S+) -->\n)?```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+PROMPTS = {
+    "console": re.compile(r"^(\$ (?:.*\\\n)*.*\n)", re.MULTILINE),
+    "pycon": re.compile(r"^(>>> .*\n(?:\.\.\..*\n)*)", re.MULTILINE),
+}
+SHELL, PYTHON = ("sh", "console"), ("python", "pycon")
+TIME = re.compile(r"[\d.,]+ (s|ms|min|seconds|core-seconds)\b")
 SMALLER = {
     r"dskv train-ubm": "dskv train-ubm --components 4",
     r"(components[ =])\d+": r"\g<1>4",
@@ -37,9 +68,15 @@ SMALLER = {
 DIM = 160
 
 
-def blocks(page, language):
-    text = "\0".join(re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE))
-    return [smaller(block) for block in text.split("\0") if block]
+class Block(NamedTuple):
+    real_data: str
+    language: str
+    text: str
+
+
+def blocks(page, *languages, real=False):
+    found = [Block(*parts) for parts in BLOCK.findall(page.read_text())]
+    return [block for block in found if block.language in languages and bool(block.real_data) == real]
 
 
 def smaller(example):
@@ -167,18 +204,29 @@ def stand_ins(tmp_path_factory):
         plda = dskv.train(dev, "center,lda:20,length-norm", "plda")
         for name in ("plda.zarr", "first.zarr", "second.zarr"):
             plda.save(name)
-        # The examples for a cluster get one of a single local worker.
-        Path("slurm.yaml").write_text("kind: local\nworkers: 1\n")
-        Path("bin").mkdir()
-        for name in PROGRAMS:
-            Path("bin", name).symlink_to(shutil.which(name))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def sample_data(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sample") / "sample"
+    runpy.run_path(ROOT / "examples/sample_data.py")["write_all"](folder)
     return folder
 
 
 @pytest.fixture
-def files(stand_ins, tmp_path, monkeypatch):
-    shutil.copytree(stand_ins, tmp_path, symlinks=True, copy_function=os.link, dirs_exist_ok=True)
-    monkeypatch.chdir(tmp_path)
+def work_in(tmp_path, monkeypatch):
+    """Starts in an empty folder inside what looks like a clone, and takes a folder of files to put there."""
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    (tmp_path / "bin").mkdir()
+    for name in PROGRAMS:
+        (tmp_path / "bin" / name).symlink_to(shutil.which(name))
+    (tmp_path / "sample").mkdir()
+    monkeypatch.chdir(tmp_path / "sample")
+    # The examples for a cluster get one of a single local worker.
+    Path("slurm.yaml").write_text("kind: local\nworkers: 1\n")
+    yield lambda folder, link=os.link: shutil.copytree(folder, ".", copy_function=link, dirs_exist_ok=True)
+    pyplot.close("all")
 
 
 def remove(*names):
@@ -186,66 +234,162 @@ def remove(*names):
         shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
 
 
-def run_shell(block, cli):
-    """An output may take the name of a stand-in or of an earlier block's output, but none of its own."""
-    earlier, (reading, writing) = {str(path) for path in Path().iterdir()}, os.pipe()
+def run_shell(commands, may_replace):
+    """Returns what each of the commands printed, on either stream.
+
+    With `may_replace`, an output may take the name of a stand-in or of an earlier block's output.
+    """
+    earlier = {str(path) for path in Path().iterdir()} if may_replace else set()
+    reading, writing = os.pipe()
     script = PRELUDE.replace("WORDS", str(writing)) + "".join(f"{name}() {{ :; }}\n" for name in SKIPPED)
-    command = [shutil.which("bash"), "-c", script + block]
-    options = {"env": {"PATH": str(Path("bin").absolute())}, "pass_fds": [writing], "bufsize": 0}
-    with subprocess.Popen(command, stdin=subprocess.PIPE, **options) as shell, os.fdopen(reading) as commands:
-        os.close(writing)
-        for line in commands:
-            words = line.split("\0")[:-1]
-            parser = Parser(COMMANDS[words[0]], words[1:])
-            values = parser.parse()
-            outputs = {
-                values.get(name) for name, each in parser.signature.parameters.items() if each.option.writes
-            }
-            remove(*outputs & earlier)
-            earlier -= outputs
-            cli(*words)
-            shell.stdin.write(b"\n")
-    assert shell.returncode == 0, block
+    script += "printf '\\0'\n".join(commands)
+    options = {"env": {"PATH": str(Path("../bin").resolve())}, "pass_fds": [writing], "bufsize": 0}
+    with tempfile.TemporaryFile("a+", buffering=1) as screen:
+        streams = {"stdin": subprocess.PIPE, "stdout": screen, "stderr": screen}
+        with (
+            subprocess.Popen([shutil.which("bash"), "-c", script], **streams, **options) as shell,
+            os.fdopen(reading) as lines,
+        ):
+            os.close(writing)
+            for line in lines:
+                words = line.split("\0")[:-1]
+                replaced = outputs_of(words) & earlier
+                remove(*replaced)
+                earlier -= replaced
+                with redirect_stdout(StringIO()) as printed, redirect_stderr(printed):
+                    status = main(words)
+                assert status == 0, f"dskv {shlex.join(words)}\n{printed.getvalue()}"
+                screen.write(printed.getvalue())
+                shell.stdin.write(b"\n")
+        screen.seek(0)
+        transcript = screen.read()
+    assert shell.returncode == 0, transcript
+    return transcript.split("\0")
 
 
-def pages_with(language):
-    pages = [page for page in PAGES if blocks(page, language)]
+def outputs_of(words):
+    parser = Parser(COMMANDS[words[0]], words[1:])
+    values = parser.parse()
+    return {values.get(name) for name, each in parser.signature.parameters.items() if each.option.writes}
+
+
+def run_statement(statement, names):
+    """Returns what Python's prompt would print."""
+    with redirect_stdout(StringIO()) as printed:
+        exec(compile(re.sub(r"(?m)^.{3} ?", "", statement) + "\n", "<example>", "single"), names)
+    return printed.getvalue()
+
+
+def run_blocks(page, examples, on_stand_ins=False):
+    """Runs the blocks in order. Those with prompts must print what they show, or are refreshed."""
+    names = {"__name__": __name__}
+    for _, language, text in examples:
+        code = smaller(text) if on_stand_ins else text
+        if language == "sh":
+            run_shell([code], on_stand_ins)
+        elif language == "python":
+            exec(code, names)
+        elif language == "toml":
+            Path(text.partition("\n")[0].removeprefix("# ")).write_text(text)
+        else:
+            inputs = PROMPTS[language].findall(text)
+            if language == "console":
+                outputs = run_shell([each.removeprefix("$ ") for each in inputs], on_stand_ins)
+            else:
+                outputs = [run_statement(each, names) for each in inputs]
+            transcript = "".join(typed + printed for typed, printed in zip(inputs, outputs, strict=True))
+            check_shown(page, text, transcript)
+
+
+def check_shown(page, shown, transcript):
+    """Only times, and the path of the folder in which the examples run, may differ."""
+    transcript = transcript.replace(str(Path.cwd().parent), "/path/to/dskv")
+    transcript = re.sub(r"(?m) +$", "", transcript)
+    expected, actual = (TIME.sub("TIME", text) for text in (shown, transcript))
+    if REFRESH and actual != expected:
+        page.write_text(page.read_text().replace(f"\n{shown}```", f"\n{transcript}```", 1))
+    else:
+        assert actual == expected, "If the new output is right, run `make refresh-docs`."
+
+
+def for_each(pages):
     return pytest.mark.parametrize("page", pages, ids=lambda page: str(page.relative_to(ROOT)))
 
 
-@pages_with("sh")
-def test_shell_examples_run(page, files, cli):
-    for block in blocks(page, "sh"):
-        run_shell(block, cli)
+def reference_with(*languages):
+    return for_each([page for page in PAGES if page not in GUIDES and blocks(page, *languages)])
 
 
-@pages_with("python")
-def test_python_examples_run(page, files):
-    code = "\n".join(blocks(page, "python"))
-    remove(*re.findall(r'\.save\("([^"]+)"', code))
-    exec(code, {"__name__": __name__})
-    pyplot.close("all")
+@pytest.mark.docs
+@for_each(GUIDES)
+def test_a_guide_can_be_followed(page, work_in, sample_data):
+    work_in(sample_data)
+    run_blocks(page, blocks(page, *SHELL, *PYTHON, "toml"))
+    for picture in re.findall(r"!\[[^]]*\]\(([^)]+)\)", page.read_text()):
+        made = Path(Path(picture).name)
+        assert made.exists(), f"No example of the page makes {made}."
+        if REFRESH:
+            shutil.copyfile(made, page.parent / picture)
 
 
-@pages_with("toml")
-def test_experiment_files_run(page, files, cli):
+@pytest.mark.docs
+@reference_with(*SHELL)
+def test_shell_examples_run(page, work_in, stand_ins):
+    work_in(stand_ins)
+    run_blocks(page, blocks(page, *SHELL), on_stand_ins=True)
+
+
+@pytest.mark.docs
+@reference_with(*PYTHON)
+def test_python_examples_run(page, work_in, stand_ins):
+    work_in(stand_ins)
+    examples = blocks(page, *PYTHON)
+    remove(*re.findall(r'\.save\("([^"]+)"', "".join(block.text for block in examples)))
+    run_blocks(page, examples, on_stand_ins=True)
+
+
+@pytest.mark.realdata
+@for_each([page for page in PAGES if blocks(page, *PROMPTS, real=True)])
+def test_outputs_on_real_data_are_as_shown(page, work_in, real_data):
+    examples = blocks(page, *PROMPTS, real=True)
+    for folder in {block.real_data for block in examples}:
+        work_in(real_data / folder, os.symlink)
+    run_blocks(page, examples)
+
+
+@pytest.mark.docs
+@reference_with("toml")
+def test_experiment_files_run(page, work_in, stand_ins, cli):
+    work_in(stand_ins)
     for place, block in enumerate(blocks(page, "toml")):
-        Path(f"{place}.toml").write_text(block)
+        Path(f"{place}.toml").write_text(smaller(block.text))
         assert "minDCF" in cli("run", f"{place}.toml").out
 
 
-@pages_with("yaml")
+@for_each([page for page in PAGES if blocks(page, "yaml")])
 def test_cluster_files_are_valid(page, tmp_path, monkeypatch):
     monkeypatch.setenv("SCRATCH", str(tmp_path))
     for block in blocks(page, "yaml"):
-        (tmp_path / "cluster.yaml").write_text(block)
-        assert f"kind: {read_cluster_file(str(tmp_path / 'cluster.yaml')).kind}" in block
+        (tmp_path / "cluster.yaml").write_text(block.text)
+        assert f"kind: {read_cluster_file(str(tmp_path / 'cluster.yaml')).kind}" in block.text
 
 
-def test_a_broken_example_is_noticed(files, cli):
-    for block in ("dskv info absent.scp", "dskv info dev.scp; no-such-program"):
-        with pytest.raises(AssertionError):
-            run_shell(block, cli)
+@pytest.mark.skipif(REFRESH, reason="wrong outputs are being replaced")
+@pytest.mark.parametrize(
+    ("language", "right", "wrong"),
+    [
+        ("sh", "echo a\n", "no-such-program\n"),
+        ("sh", "dskv info ids\n", "dskv info absent\n"),
+        ("console", "$ echo 12 in 3.5 s\n12 in 3.7 s\n", "$ echo 12 in 3.5 s\n13 in 3.5 s\n"),
+        ("console", "$ echo a\na\n$ echo b\nb\n", "$ echo a\n$ echo b\nb\n"),
+        ("pycon", ">>> (1 +\n...  1)\n2\n", ">>> (1 +\n...  1)\n3\n"),
+    ],
+)
+def test_a_broken_example_is_noticed(language, right, wrong, work_in):
+    write("ids", [("a", "b", "target"), ("a", "c", "nontarget")])
+    run_blocks(None, [Block("", language, right)])
+    with pytest.raises(AssertionError):
+        run_blocks(None, [Block("", language, wrong)])
 
 
 @pytest.mark.parametrize("name", COMMANDS)
@@ -258,7 +402,7 @@ def test_help_has_a_valid_example_and_explains_every_option(name, capsys, monkey
     assert not [entry for entry in entries if entry.startswith("  ") and "  " not in entry.strip()]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+@for_each([*PAGES, ROOT / "CHANGELOG.md"])
 def test_links_resolve(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", page.read_text()):
         linked = page.parent / target if target else page
@@ -266,3 +410,36 @@ def test_links_resolve(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text().lower(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", text).replace(" ", "-") for text in headings], anchor
+
+
+def test_the_home_page_lists_every_page():
+    """The site's menu is made of those rows."""
+    listed = re.findall(r"^\| \[.+?\]\((.+?)\)", (ROOT / "docs/index.md").read_text(), re.MULTILINE)
+    pages = {str(page.relative_to(ROOT / "docs")) for page in ROOT.glob("docs/**/*.md")}
+    assert pages - set(listed) == {"index.md"}
+
+
+@pytest.mark.docs
+def test_the_site_builds_and_loads_nothing_from_the_web(tmp_path):
+    from docsite.building import build
+
+    build(tmp_path)
+    for page in tmp_path.rglob("*.html"):
+        assert not re.search(r'<(script|link|img)[^>]+"(https?:)?//', page.read_text()), page
+    # These options are declared far from the command and the function that take them.
+    assert "--shrinkage" in (tmp_path / "reference/commands/train.html").read_text()
+    assert "<code>shrinkage</code>" in (tmp_path / "reference/api/train.html").read_text()
+    assert "<mfrac>" in (tmp_path / "glossary.html").read_text()
+
+
+@pytest.mark.docs
+@pytest.mark.parametrize("target", ["absent.md", "index.md#absent"])
+def test_a_broken_link_stops_the_site(target, tmp_path):
+    from docsite.building import build
+
+    (tmp_path / "docs").mkdir()
+    (tmp_path / "docs/index.md").write_text("# Home\n\n[A link](index.md#home)\n")
+    build(tmp_path / "site", tmp_path / "docs")
+    (tmp_path / "docs/index.md").write_text(f"# Home\n\n[A link]({target})\n")
+    with pytest.raises(subprocess.CalledProcessError):
+        build(tmp_path / "site", tmp_path / "docs")

@@ -1,0 +1,1 @@
+"""Builds the manual as a site that works offline, in build/site: `python -m docsite`."""
