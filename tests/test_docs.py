@@ -234,7 +234,7 @@ def remove(*names):
         shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
 
 
-def run_shell(commands, may_replace):
+def run_shell(commands, may_replace, may_fail=False):
     """Returns what each of the commands printed, on either stream.
 
     With `may_replace`, an output may take the name of a stand-in or of an earlier block's output.
@@ -258,7 +258,7 @@ def run_shell(commands, may_replace):
                 earlier -= replaced
                 with redirect_stdout(StringIO()) as printed, redirect_stderr(printed):
                     status = main(words)
-                assert status == 0, f"dskv {shlex.join(words)}\n{printed.getvalue()}"
+                assert status == 0 or may_fail, f"dskv {shlex.join(words)}\n{printed.getvalue()}"
                 screen.write(printed.getvalue())
                 shell.stdin.write(b"\n")
         screen.seek(0)
@@ -294,7 +294,8 @@ def run_blocks(page, examples, on_stand_ins=False):
         else:
             inputs = PROMPTS[language].findall(text)
             if language == "console":
-                outputs = run_shell([each.removeprefix("$ ") for each in inputs], on_stand_ins)
+                commands = [each.removeprefix("$ ") for each in inputs]
+                outputs = run_shell(commands, on_stand_ins, may_fail="dskv: error:" in text)
             else:
                 outputs = [run_statement(each, names) for each in inputs]
             transcript = "".join(typed + printed for typed, printed in zip(inputs, outputs, strict=True))
