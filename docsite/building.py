@@ -14,6 +14,8 @@ from docsite.generated import generated_pages
 from docsite.pages import DOCS, site_pages
 
 HERE = Path(__file__).parent
+# A line of output with no run of spaces is no table's row, so it may wrap.
+OUTPUT_SENTENCE = re.compile(r'<span class="go">(?![^<]*  )')
 
 
 def build(site: Path, docs: Path = DOCS) -> None:
@@ -40,6 +42,8 @@ def build(site: Path, docs: Path = DOCS) -> None:
         (worker,) = built.glob("assets/javascripts/workers/search*.js")
         script = (HERE / "search.js").read_text().replace("[SOURCE]", json.dumps([worker.read_text()]))
         (built / settings["extra"]["polyfills"][0]).write_text(script)
+        for page in built.rglob("*.html"):
+            page.write_text(OUTPUT_SENTENCE.sub(r'<span class="go sentence">', page.read_text()))
         if site.exists():
             shutil.rmtree(site)
         shutil.copytree(built, site)

@@ -71,7 +71,7 @@ def _files(folder: Path) -> list[str]:
 
 def _prose(text: str) -> str:
     """Formulas become MathML, which needs no script. A bar in a table's code needs no backslash here."""
-    text = re.sub(r"\$`(.+?)`\$", lambda formula: convert(formula[1]), text)
+    text = re.sub(r"(?<!`)\$`(.+?)`\$", lambda formula: convert(formula[1]), text)
     return re.sub(r"`[^`\n]+`", lambda code: code[0].replace(r"\|", "|"), text)
 
 
