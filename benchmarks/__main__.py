@@ -24,6 +24,7 @@ ON_REQUEST = (
 ON_REQUEST += (
     "spoofing",
     "ranking",
+    "projection",
 )
 # They pin OpenBLAS to an older kernel, which would halve the speed of the peers and the floor.
 SLOW_SETTINGS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")

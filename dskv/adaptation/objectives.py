@@ -20,6 +20,10 @@ from dskv.engine.tiles import Tile, run_pass
 NULL_FEATURE = 1e-9
 # Square, because the part of a tile below the diagonal is wasted.
 TILE = 1024, 1024
+# A pair's loss and its derivatives take about as long as its product.
+PAIR_COST = 2
+# A task of the full form ends with a product over its rows, so it takes few rows and many columns.
+FULL_ASPECT = 1 / 8
 
 
 class FullForm:
@@ -79,8 +83,8 @@ class FullForm:
         taught = None if teacher is None else parallel.hold(_as_float32(teacher))
         shared = parallel.hold(_as_float32(flat)), taught
         rows = parallel.persist(_row_side, self.pairs.blocks, shared=shared, label="prepare")
-        columns = parallel.persist(_column_side, rows, label="prepare")
-        return run_pass(self.pairs.matrix(rows, columns), reduction, label, True, TILE)
+        matrix = self.pairs.matrix(rows, parallel.persist(_column_side, rows, label="prepare"))
+        return run_pass(matrix, reduction, label, True, TILE, aspect=FULL_ASPECT, cost=PAIR_COST)
 
 
 def _as_float32(flat: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -201,14 +205,18 @@ class FourScales:
         """Return how many pairs score over the threshold."""
         return self._run(parameters, Loss(threshold=threshold), parameters, 0)[1]
 
+    def _scoring(self, parameters: np.ndarray) -> "_Scoring":
+        weights = self.mixing @ parameters
+        return _Scoring(np.float32(weights[0]), (weights[1:] @ self.features).astype(np.float32))
+
     def _run(
         self, parameters: np.ndarray, loss: Loss, teacher: np.ndarray | None, orders: int
     ) -> tuple[float, int, np.ndarray]:
         def run() -> np.ndarray:
-            taught = None if teacher is None else self.mixing @ teacher
-            reduction = _FourSums(loss, self.features, self.mixing @ parameters, taught, orders)
+            taught = None if teacher is None else self._scoring(teacher)
+            reduction = _FourSums(loss, self.features, self._scoring(parameters), taught, orders)
             matrix = self.pairs.matrix(self.rows, self.pairs.blocks)
-            return run_pass(matrix, reduction, "loss and gradient", True, TILE)
+            return run_pass(matrix, reduction, "loss and gradient", True, TILE, cost=PAIR_COST)
 
         sums = self.pairs.remembered("four", [self.name, parameters, astuple(loss), teacher, orders], run)
         return float(sums[0]), int(sums[1]), sums[2:].reshape(orders, len(self.mixing)) @ self.mixing
@@ -227,34 +235,41 @@ def _times(block: Prepared, matrix: np.ndarray) -> Prepared:
 
 
 @dataclass(frozen=True)
+class _Scoring:
+    """A pair's score is its product times `weight`, plus the `terms` of its two vectors."""
+
+    weight: np.float32
+    terms: np.ndarray
+
+    def __call__(self, tile: Tile, products: np.ndarray) -> np.ndarray:
+        scores = np.empty_like(products)
+        rows, columns = kernels.uniform(self.terms[tile.rows]), kernels.uniform(self.terms[tile.columns])
+        kernels.add_terms(products, self.weight, rows, columns, scores)
+        return scores
+
+
+@dataclass(frozen=True)
 class _FourSums:
     """The loss, the teacher's number of targets, and `orders` rows of the gradient and the Hessian."""
 
     loss: Loss
     features: np.ndarray
-    weights: np.ndarray
-    teacher: np.ndarray | None
+    student: _Scoring
+    teacher: _Scoring | None
     orders: int
     merge = staticmethod(parallel.added)
 
     def map(self, tiles: Iterator[Tile]) -> np.ndarray:
-        total, matches, moments = 0.0, 0, np.zeros((self.orders, len(self.weights)))
+        total, matches, moments = 0.0, 0, np.zeros((self.orders, 1 + len(self.features)))
         for tile in tiles:
             products = tile.kernel.dense(tile.row_block, tile.column_block)
             features = self.features[:, tile.rows].copy(), self.features[:, tile.columns].copy()
-            taught = None if self.teacher is None else _scores(self.teacher, products, *features)
+            taught = None if self.teacher is None else self.teacher(tile, products)
             signs = pair_signs(tile, taught, self.loss.threshold)
             if self.orders:
-                loss, slopes = self.loss.of_tile(tile, _scores(self.weights, products, *features), signs)
+                loss, slopes = self.loss.of_tile(tile, self.student(tile, products), signs)
                 total += loss
                 kernels.add_moments(products, *features, slopes, self.loss.settings(), moments)
             else:
                 matches += int(np.count_nonzero(signs > 0))
         return np.r_[total, matches, moments.ravel()]
-
-
-def _scores(weights: np.ndarray, products: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    scores = np.empty_like(products)
-    terms = ((weights[1:] @ side).astype(np.float32) for side in (rows, columns))
-    kernels.add_terms(products, np.float32(weights[0]), *terms, scores)
-    return scores

@@ -1,6 +1,7 @@
 """The training vectors as a step or a scorer sees them: after the transforms that were fitted before it."""
 
 import functools
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, get_args
@@ -10,7 +11,7 @@ import polars as pl
 
 from dskv.backend.statistics import Statistics, gather_statistics
 from dskv.backend.transforms import Chain, Projection, Rescale, Shift, Transform, apply_chain
-from dskv.data.arrays import Rows, spans
+from dskv.data.arrays import Rows, SelectedRows, row_runs, spans
 from dskv.data.embeddings import Embeddings, checked, naming_faults
 from dskv.engine import parallel
 from dskv.engine.settings import is_too_large
@@ -188,12 +189,19 @@ def background_vectors(data: TrainingData) -> Rows:
 
 def transformed_vectors(vectors: Rows, chain: Chain, ids: pl.Series, origin: str) -> np.ndarray:
     """Return the vectors after the chain, in memory. `ids` and `origin` name a vector that it refuses."""
-    runs = spans(len(ids), REDUCTION_ROWS)
+    runs, order = spans(len(ids), REDUCTION_ROWS), None
+    if isinstance(vectors, SelectedRows) and not isinstance(vectors.source, np.ndarray):
+        # A few scattered rows may take reading a whole file, so each task takes those of one part of it.
+        order = np.argsort(vectors.rows, kind="stable")
+        vectors, ids = SelectedRows(vectors.source, vectors.rows[order]), ids.gather(order)
+        starts = np.searchsorted(vectors.rows, [run.start for run in row_runs(vectors.source)])
+        cuts = np.unique([*starts, *(run.start for run in runs), len(ids)]).tolist()
+        runs = [slice(*pair) for pair in itertools.pairwise(cuts)]
     with naming_faults(ids, origin):
         parts = map_rows(_transform, vectors, runs, (parallel.hold(chain),), label="transform")
     result = np.empty((len(ids), parts[0].shape[1]), parts[0].dtype)
     for run in reversed(runs):  # Each part is freed as soon as it is copied.
-        result[run] = parts.pop()
+        result[run if order is None else order[run]] = parts.pop()
     return result
 
 

@@ -237,13 +237,14 @@ def task_rectangles(
     are left out.
     """
     wanted = max(TASK_TRIALS / cost, math.prod(shape) / (1 + triangle) / MOST_TASKS)
-    least_height, least_width = tile_shape or (SMALLEST_BLOCK, SMALLEST_BLOCK)
     height, width = _region_shape(shape, aspect)
-    while height * width > math.sqrt(2) * wanted and (height > least_height or width > least_width):
-        if width > least_width and (height <= least_height or height < TALLER * aspect * width):
-            width = _power_of_two(width) // 2
-        else:
-            height = _power_of_two(height) // 2
+    # Tiles stay whole as long as they can, since they are also the chunks of a store.
+    for least_height, least_width in [tile_shape] if tile_shape else [TILE_SHAPE, (SMALLEST_BLOCK,) * 2]:
+        while height * width > math.sqrt(2) * wanted and (height > least_height or width > least_width):
+            if width > least_width and (height <= least_height or height < TALLER * aspect * width):
+                width = _power_of_two(width) // 2
+            else:
+                height = _power_of_two(height) // 2
     tasks = [
         (rows, columns)
         for region_rows, region_columns in regions(shape, aspect)
