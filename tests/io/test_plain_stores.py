@@ -103,6 +103,13 @@ def test_a_lost_chunk_is_never_read_in_silence(zarr_format, tmp_path, caplog):
                 dskv.info(copy, verify=True)
 
 
+def test_tall_chunks_get_a_warning(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr("dskv.io.stores.plain.MOST_CHUNK_ROWS", 30)
+    DATA.to_zarr(tmp_path / "a.zarr")
+    dskv.info(tmp_path / "a.zarr")
+    assert "chunks of 40 vectors" in caplog.text
+
+
 def test_half_written_stores_are_refused(tmp_path, monkeypatch):
     FIRST.to_zarr(tmp_path / "cut.zarr")
     REST[["vector"]].to_zarr(tmp_path / "cut.zarr", append_dim="segment")

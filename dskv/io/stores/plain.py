@@ -14,7 +14,7 @@ import polars as pl
 from dskv.data.contents import metadata_column
 from dskv.data.embeddings import Embeddings
 from dskv.data.ids import as_text, row_numbers
-from dskv.errors import InputError
+from dskv.errors import InputError, command
 from dskv.io.locations import PathLike, located, names_in, reaching, readable
 from dskv.io.replacements import GROUP_FILE, ZARR_2_GROUP_FILE, Location, object_version
 from dskv.io.stores.store import (
@@ -31,6 +31,8 @@ if TYPE_CHECKING:
 
 # The attributes by which xarray packs numbers into a smaller type, and marks gaps among them.
 PACKING = ("scale_factor", "add_offset", "_Unsigned", "_FillValue", "missing_value")
+# Tasks read a few thousand rows at a time, and each decodes the whole of the chunks that hold them.
+MOST_CHUNK_ROWS = 1 << 15
 logger = logging.getLogger("dskv")
 
 
@@ -169,7 +171,16 @@ def read_plain_store(path: PathLike) -> Embeddings:
             name,
         )
     metadata = pl.DataFrame([metadata_column(name, columns[name]) for name in sorted(columns)])
-    return Embeddings(ids, _vectors(location, vector, along, version), metadata, origin)
+    vectors = _vectors(location, vector, along, version)
+    if min(len(ids), vectors.chunks[0]) > MOST_CHUNK_ROWS:
+        logger.warning(
+            "%s has chunks of %s vectors, which are slow to read a few thousand at a time: write it from "
+            "dataset.chunk(segment=4096), or convert it once with %s",
+            origin,
+            f"{vectors.chunks[0]:,}",
+            command("import", "convert"),
+        )
+    return Embeddings(ids, vectors, metadata, origin)
 
 
 def _vectors(location: str, vector: "xarray.DataArray", along: str, version: str) -> PlainVectors:
