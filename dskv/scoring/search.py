@@ -26,12 +26,14 @@ from dskv.engine.tiles import TILE_SHAPE, Block, Kernel, Matrix, Tile, run_pass
 from dskv.errors import InputError, option
 from dskv.io.locations import PathLike
 from dskv.metrics.identification import IdentificationRates, identification_rates
+from dskv.reports.table import pandas_frame
 from dskv.scoring.overlap import warn_of_overlap
 from dskv.scoring.resolved_trials import ResolvedTrials
 from dskv.scoring.scored_trials import ScoredTrials
 from dskv.scoring.screening import Entries, Screen, product_form
 
 if TYPE_CHECKING:
+    import pandas
     import xarray
 
 MAX_MATCHES = 1_000_000_000
@@ -150,6 +152,10 @@ class Matches:
             columns["is_target"] = self.is_right[tests, ranks]
         return pl.DataFrame(columns)
 
+    def to_pandas(self) -> "pandas.DataFrame":
+        """Return the table of `to_polars` as a pandas frame."""
+        return pandas_frame(self.to_polars())
+
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write the table of `to_polars`.
 
@@ -224,6 +230,10 @@ class Hits:
         if self.is_target is not None:
             columns["is_target"] = self.is_target
         return pl.DataFrame(columns)
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """Return the table of `to_polars` as a pandas frame."""
+        return pandas_frame(self.to_polars())
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write the table of `to_polars`.
