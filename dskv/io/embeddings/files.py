@@ -112,9 +112,9 @@ def source_files(path: PathLike) -> list[PathLike]:
 
 def _read_file(path: PathLike, recording: str | None = None) -> Embeddings:
     """One file. If it has no ids, and `recording` is given, it is that recording's."""
-    if is_plain_store(path):
-        return read_plain_store(path)
     if is_store(path):
+        if is_plain_store(path):
+            return read_plain_store(path)
         return Embeddings.from_store(open_store(path, "embeddings"))
     kind = container(path)
     ending = suffix(path)

@@ -22,7 +22,6 @@ from dskv.io.stores.store import (
     StoredArray,
     damage_reported,
     has_sound_record,
-    is_store,
     store_location,
 )
 
@@ -37,12 +36,10 @@ logger = logging.getLogger("dskv")
 
 
 def is_plain_store(path: PathLike) -> bool:
-    """Whether a path is a store of embeddings that another program wrote or added to.
+    """Whether a store is one of embeddings that another program wrote or added to.
 
     Anything else, such as a store that dskv left unfinished or that is damaged, is for `open_store` to judge.
     """
-    if not is_store(path):
-        return False
     folder = readable(path)
     # A description that is absent or malformed fails here in many ways, and `open_store` reports it.
     with reaching(path), suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
