@@ -2,6 +2,8 @@ from . import experiment as experiment
 from .adaptation.adapting import adapt, interpolate, train_dt
 from .adaptation.base import Adaptation, AdaptationResult
 from .adaptation.comparing import adaptation_table
+from .auditing.auditing import audit
+from .auditing.findings import Audit
 from .backend.backend import Backend, sweep
 from .backend.other_tools import import_kaldi, import_wespeaker
 from .backend.prepared import Prepared
@@ -61,6 +63,7 @@ from .version import __version__
 __all__ = [
     "Adaptation",
     "AdaptationResult",
+    "Audit",
     "Backend",
     "Batch",
     "Center",
@@ -97,6 +100,7 @@ __all__ = [
     "__version__",
     "adapt",
     "adaptation_table",
+    "audit",
     "calibrate",
     "calibrate_model",
     "check_adaptation",

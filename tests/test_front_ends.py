@@ -20,8 +20,9 @@ GIVEN = [kinds.Given, schema.Trials]
 TWINS = {
     "score": ([dskv.score, dskv.Scores.save], SCORING),
     "evaluate": ([dskv.score, dskv.Scores.evaluate], SCORING + MEASURING),
-    "search": ([dskv.score, dskv.Scores.top_k], None),
     "trials": ([dskv.trials, dskv.save_trials], [schema.Trials, schema.Data]),
+    "search": ([dskv.score, dskv.Scores.top_k], None),
+    "audit": ([dskv.audit, dskv.Audit.save], None),
     "metrics": ([dskv.evaluate], GIVEN + MEASURING),
     "compare": ([dskv.compare], GIVEN + MEASURING),
     "report": ([dskv.report], GIVEN + MEASURING),

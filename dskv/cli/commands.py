@@ -48,16 +48,24 @@ FAMILIES = {
             "vox.scp --trials vox.key --train dev.scp --steps center --norm as",
         ),
         Command(
+            "trials",
+            "trial_lists:trials",
+            "draw a trial list from labelled vectors, or from metadata alone",
+            'x.scp --metadata utts.tsv --pairs "not same.session" --targets 20000 --nontargets 20000 -o key',
+        ),
+    ),
+    "find out who is who": (
+        Command(
             "search",
             "scoring:search",
             "find each test's best models, or every pair above a score",
             "enroll.scp test.scp --enroll-map spk2utt -k 5 -o matches.tsv",
         ),
         Command(
-            "trials",
-            "trial_lists:trials",
-            "draw a trial list from labelled vectors, or from metadata alone",
-            'x.scp --metadata utts.tsv --pairs "not same.session" --targets 20000 --nontargets 20000 -o key',
+            "audit",
+            "auditing:audit",
+            "look for wrong labels, split or merged speakers, and duplicates",
+            "x.scp --metadata utts.tsv -o suspects.tsv",
         ),
     ),
     "measure scores": (
