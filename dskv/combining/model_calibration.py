@@ -2,6 +2,7 @@
 
 import logging
 import math
+from dataclasses import replace
 from typing import Annotated
 
 from dskv.backend.backend import Backend, BackendLike, as_backend
@@ -72,7 +73,9 @@ def calibrate_model(
     if rule is None or not rule.chooses:
         return calibrated.with_threshold(None if rule is None else rule.value)
 
-    result = calibration.apply(systems, trials=listed).evaluate(
+    # These are the training trials on purpose, so a warning that the calibration has seen them would mislead.
+    training_scores = replace(calibration, seen=()).apply(systems, trials=listed)
+    result = training_scores.evaluate(
         key,
         threshold=str(rule),
         cost=options.cost.chosen(),

@@ -152,6 +152,12 @@ def test_calibration_trials_are_remembered(tmp_path, cli, monkeypatch):
     assert "calibration data" not in cli("apply", "calibration.zarr", "others.csv", "-o", "other.txt").err
 
 
+def test_choosing_a_models_threshold_does_not_warn_of_its_own_training_trials(caplog):
+    model = dskv.calibrate_model(dskv.Backend(), dskv.Backend().score(TRAINING), threshold="eer")
+    assert "calibration data" not in caplog.text
+    assert f"The calibration {SHARED}" in model.score(TEST).evaluate().warnings[0]
+
+
 def test_scores_without_ids_share_nothing():
     is_target = np.arange(200) % 2 == 0
     dev, test = (
