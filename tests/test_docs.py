@@ -350,9 +350,9 @@ def test_python_examples_run(page, work_in, stand_ins):
 
 
 @pytest.mark.realdata
-@for_each([page for page in PAGES if blocks(page, *PROMPTS, real=True)])
+@for_each([page for page in PAGES if blocks(page, *SHELL, *PYTHON, real=True)])
 def test_outputs_on_real_data_are_as_shown(page, work_in, real_data):
-    examples = blocks(page, *PROMPTS, real=True)
+    examples = blocks(page, *SHELL, *PYTHON, real=True)
     for folder in {block.real_data for block in examples}:
         work_in(real_data / folder, os.symlink)
     run_blocks(page, examples)
