@@ -9,7 +9,7 @@ A dense tile also takes int32 rows, each entry of which is two 16-bit numbers, a
 uint32 rows, each entry of which is four 8-bit numbers. See `rounding`.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,7 +20,7 @@ from numba.core import cgutils, types
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic
 
-from dskv.kernels.compile import LINE_BYTES, fetch_row, kernel, prefetch, splat, uniform
+from dskv.kernels.compile import LINE_BYTES, kernel, prefetch, splat, uniform
 
 MOST_PANELS = 4
 _FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
@@ -58,8 +58,10 @@ def pack(vectors: np.ndarray) -> Panels:
     memory = np.empty((panels * depth + 1) * lanes, vectors.dtype)
     start = -memory.ctypes.data % LINE_BYTES // size
     lines = memory[start : start + len(memory) - lanes].reshape(panels, depth, lanes)
-    lines[count // lanes :] = 0
     _transpose(vectors.view(f"u{size}"), lines.view(f"u{size}"))
+    whole, rest = divmod(count, lanes)
+    lines[whole : whole + 1, :, rest:] = 0
+    lines[whole + 1 :] = 0
     return Panels(lines, count)
 
 
@@ -68,14 +70,37 @@ def _as_tiled(vectors: np.ndarray) -> np.ndarray:
     return vectors.view(np.uint8) if LOOKS_UP_COUNTS and vectors.dtype == np.uint64 else vectors
 
 
+@intrinsic
+def _fill_panel(typing: Any, vectors: Any, panel: Any) -> Any:
+    """Transpose the first `vectors` into a panel. If there are too few, the first fills the other lanes."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        source, out = (
+            context.make_array(kind)(context, builder, value)
+            for kind, value in zip(signature.args, values, strict=True)
+        )
+        count, depth = cgutils.unpack_tuple(builder, source.shape)
+        number, lanes = depth.type, LINE_BYTES * 8 // vectors.dtype.bitwidth
+        rows = [
+            builder.select(builder.icmp_signed("<", row, count), row, number(0))
+            for row in map(number, range(lanes))
+        ]
+        starts = [builder.gep(source.data, [builder.mul(row, depth)]) for row in rows]
+        next_panel = builder.gep(source.data, [builder.mul(number(lanes), depth)])
+        for first, width in _pieces(builder, depth, lanes):
+            for offset, line in enumerate(_columns(builder, starts, first, width)):
+                place = builder.mul(builder.add(first, number(offset)), number(lanes))
+                prefetch(builder, builder.gep(next_panel, [place]))
+                builder.store(line, builder.bitcast(builder.gep(out.data, [place]), line.type.as_pointer()))
+
+    return types.void(vectors, panel), generate
+
+
 @kernel()
 def _transpose(vectors: np.ndarray, lines: np.ndarray) -> None:
-    lanes = LINE_BYTES // vectors.itemsize
-    for row in range(len(vectors)):
-        fetch_row(vectors, min(row + 2, len(vectors) - 1))
-        panel, lane = np.uint64(row // lanes), np.uint64(row % lanes)
-        for column in range(vectors.shape[1]):
-            lines[panel, column, lane] = vectors[row, column]
+    lanes = lines.shape[2]
+    for first in range(0, len(vectors), lanes):
+        _fill_panel(vectors[first:], lines[first // lanes])
 
 
 def dense_products(
@@ -299,13 +324,26 @@ def _dense(
                         out[first_row + row, offset + column] = value + (term + column_terms[offset + column])
 
 
+def _pieces(builder: Any, depth: Any, lanes: int) -> Iterator[tuple[Any, int]]:
+    """Emit a loop over columns that takes half a vector of them at a time, and then one for the rest.
+
+    In each loop's body, yield its first column and their number.
+    """
+    width = lanes * VECTOR_BYTES // (2 * LINE_BYTES)
+    whole = builder.and_(depth, depth.type(-width))
+    with cgutils.for_range_slice(builder, depth.type(0), whole, depth.type(width)) as (first, _):
+        yield first, width
+    with cgutils.for_range(builder, depth, whole) as loop:
+        yield loop.index, 1
+
+
 def _columns(builder: Any, starts: list[Any], first: Any, count: int) -> list[Any]:
     """Emit `count` columns, from number `first`, of the rows at `starts`. Each has a lane for each row.
 
     Loads put a piece of each row in its place, so that shuffles only transpose squares of `count` lanes.
     """
     piece = ir.VectorType(starts[0].type.pointee, count).as_pointer()
-    pieces = [builder.load(builder.bitcast(builder.gep(start, [first]), piece), align=4) for start in starts]
+    pieces = [builder.load(builder.bitcast(builder.gep(start, [first]), piece), align=1) for start in starts]
     vectors = [_joined(builder, pieces[row::count]) for row in range(count)]
     lanes, half = len(starts), count // 2
     for _ in range(half.bit_length()):
@@ -339,29 +377,22 @@ def _side_by_side(typing: Any, rows: Any, columns: Any, places: Any, sums: Any) 
             row = builder.load(builder.gep(index.data, [number(place)]))
             return builder.gep((left, right)[place % 2].data, [builder.mul(row, depth)])
 
-        def add_columns(first: Any, count: int) -> None:
-            sides = [_columns(builder, starts[side::2], first, count) for side in (0, 1)]
-            for pair in zip(*sides, strict=True):
-                builder.store(_add_term(builder, *pair, builder.load(total)), total)
-
         starts = [start(place) for place in range(2 * lanes)]
         later = cgutils.alloca_once(builder, left.data.type, 2 * lanes)
         for place in range(2 * lanes):
             wanted = start(2 * lanes + place)
             builder.store(wanted, builder.gep(later, [number(place)]))
             prefetch(builder, builder.gep(wanted, [builder.sub(depth, number(1))]))
-        piece = lanes * VECTOR_BYTES // (2 * LINE_BYTES)
-        whole = builder.and_(depth, number(-piece))
-        with cgutils.for_range_slice(builder, number(0), whole, number(piece)) as (first, _):
+        for first, width in _pieces(builder, depth, lanes):
             # The next pairs take turns, so that each of their lines is asked for once.
             line_start = builder.and_(first, number(-lanes))
             turn = builder.mul(builder.sub(first, line_start), number(2))
-            for place in range(2 * piece):
+            for place in range(2 * width):
                 wanted = builder.load(builder.gep(later, [builder.add(turn, number(place))]))
                 prefetch(builder, builder.gep(wanted, [line_start]))
-            add_columns(first, piece)
-        with cgutils.for_range(builder, depth, whole) as loop:
-            add_columns(loop.index, 1)
+            sides = [_columns(builder, starts[side::2], first, width) for side in (0, 1)]
+            for pair in zip(*sides, strict=True):
+                builder.store(_add_term(builder, *pair, builder.load(total)), total)
         builder.store(builder.load(total), builder.bitcast(out.data, line.as_pointer()), align=4)
 
     return types.void(rows, columns, places, sums), generate

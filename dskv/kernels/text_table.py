@@ -41,12 +41,12 @@ class TextTable:
     def numbers(self, texts: Texts) -> tuple[np.ndarray, np.ndarray]:
         """Return each text's number, and whether this is its first appearance."""
         size = len(texts.lengths)
-        if (slots := 2 * (self._count + size)) > len(self._slots):
+        if (slots := 3 * (self._count + size) // 2) >= len(self._slots):
             larger = np.zeros((1 << slots.bit_length(), 2), np.int64)
             _move(self._slots, larger)
             self._slots = larger
         if (room := self._used + len(texts.data) + size) > len(self._kept):
-            kept = np.empty(2 * room, np.uint8)
+            kept = np.empty(4 * room, np.uint8)  # Pages that are never written take no memory.
             kept[: self._used] = self._kept[: self._used]
             self._kept = kept
         numbers, is_new = np.empty(size, np.int32), np.zeros(size, bool)
@@ -67,6 +67,16 @@ def _differ(typing: Any, first: Any, second: Any, length: Any) -> Any:
         return builder.call(memcmp, [*pointers, arguments[2]])
 
     return types.int32(types.intp, types.intp, types.intp), generate
+
+
+@kernel()
+def _probe(slots: np.ndarray, code: int, first: int) -> int:
+    """The next slot, from `first` on, that is empty or has the hash `code`."""
+    mask = len(slots) - 1
+    slot = first & mask
+    while slots[slot, 0] and slots[slot, 0] >> NUMBER_BITS != code:
+        slot = (slot + 1) & mask
+    return slot
 
 
 @kernel()
@@ -98,17 +108,16 @@ def _number(
     for entry in range(len(numbers)):
         if entry + 2 * AHEAD < len(numbers):
             fetch_row(slots, hashes[entry + 2 * AHEAD] & mask)
-            soon = slots[hashes[entry + AHEAD] & mask, 1]
+            soon = slots[_probe(slots, hashes[entry + AHEAD], hashes[entry + AHEAD]), 1]
             fetch_row(kept_bytes, soon)
             fetch_row(kept_bytes, soon + lengths[entry + AHEAD])
         code, length = np.intp(hashes[entry]), np.intp(lengths[entry])
-        slot = code & mask
+        slot = _probe(slots, code, code)
         while slots[slot, 0]:
             at = slots[slot, 1]
-            may_be_same = slots[slot, 0] >> NUMBER_BITS == code and kept[at + length] == END
-            if may_be_same and not _differ(kept_address + at, data_address + start, length):
+            if kept[at + length] == END and not _differ(kept_address + at, data_address + start, length):
                 break
-            slot = (slot + 1) & mask
+            slot = _probe(slots, code, slot + 1)
         if not slots[slot, 0]:
             count += 1
             slots[slot, 0], slots[slot, 1] = code << NUMBER_BITS | count, used
