@@ -24,6 +24,7 @@ ON_REQUEST = (
 ON_REQUEST += (
     "spoofing",
     "ranking",
+    "pair_kernel",
     "projection",
 )
 # They pin OpenBLAS to an older kernel, which would halve the speed of the peers and the floor.

@@ -42,6 +42,6 @@ def run(folder):
         "plain NumPy, whole", *whole([sys.executable, Path(__file__).with_name("plain_asnorm.py")], folder)
     )
     table.target("times the floor", seconds / floor, at_most=1.6)
-    table.target("times as fast as plain NumPy, whole", plain / command[0], at_least=1)
+    table.target("times as fast as plain NumPy, whole", plain / command[0], at_least=2)
     table.target("GB, whole", command[1], at_most=1)
     return [table]

@@ -50,8 +50,7 @@ def at_challenge_size(folder):
     model = ["--train", "dev.scp", "--steps", "center,whiten,length-norm", "--scorer", "snns"]
     command = whole([*DSKV, "evaluate", *CHALLENGE_FILES, *labels, *model, "--neighbors", NEIGHBOURS], folder)
     table.time("dskv, whole: files, whitening, metrics", *command)
-    table.target("times as fast as plain NumPy", plain / seconds, at_least=2.5)
-    table.target("the same, against the further goal", plain / seconds, at_least=4)
+    table.target("times as fast as plain NumPy", plain / seconds, at_least=5)
     table.target("times the floor", seconds / floor, at_most=1.5)
     table.target("GB, whole", command[1], at_most=1.5)
     return table
