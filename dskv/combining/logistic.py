@@ -323,7 +323,7 @@ def _tile_batches(piece: TilePiece) -> Iterator[Batch]:
     tile = piece.tile
     assert isinstance(tile.kernel, FusedKernel)
     features = list(tile.kernel.features(tile.row_block, tile.column_block))
-    yield True, [each[piece.rows, piece.columns] for each in features]
+    yield True, [each[piece.targets] for each in features]
     outside = tile.outside()
     others = np.ones(tile.shape, bool) if outside is None else ~outside
     others[piece.same_speaker] = False

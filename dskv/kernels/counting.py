@@ -1,4 +1,4 @@
-"""Counting the scores below each of many thresholds, and the sums behind actDCF and Cllr, by condition.
+"""Counting scores in buckets and among thresholds, and the sums behind actDCF and Cllr, by condition.
 
 A NaN score marks an entry that is no trial of the class being counted.
 """
@@ -9,33 +9,56 @@ from dskv.kernels.compile import kernel
 from dskv.kernels.losses import ZERO, exp_decay, log1p
 
 STRIP = 1024
+# The keys of one range differ in this many bits. `metrics/buckets.py` explains keys, ranges and buckets.
+RANGE_BITS = 18
+# NaNs take turns among this many buckets, so that a run of them does not wait on one counter.
+NAN_BUCKETS = 64
+# Once more than one score in this many is set aside, a branch for that is guessed wrongly too often.
+RARE = 64
 
 
 @kernel()
-def _bucket(value: float, low: float, scale: float, n_buckets: int) -> np.int32:
-    """A bucket that never falls as the value rises. NaN gets an extra one, after the last."""
-    position = (np.float64(value) - low) * scale
-    last = np.float64(n_buckets - 1)
-    position = last if position > last else position
-    position = 0.0 if position < 0.0 else position
-    return np.int32(position if position < n_buckets else n_buckets)
-
-
-@kernel()
-def bucket_indices(values: np.ndarray, low: float, scale: float, n_buckets: int, out: np.ndarray) -> None:
-    """Write each value's bucket to `out`."""
+def _find_keys(values: np.ndarray, keys: np.ndarray) -> None:
+    """Keys rise with the values, and the two zeros have one key. The NaNs are spread over the first range."""
     for place in range(len(values)):
-        out[place] = _bucket(values[place], low, scale, n_buckets)
+        value = values[place]
+        nearest = np.float32(value)
+        bits = np.float32(nearest).view(np.int32)
+        signed = np.int32(-0x80000000 - bits) if bits < 0 else bits
+        key = np.uint32(np.int32(signed - (nearest > value)) ^ np.int32(-0x80000000))
+        turn = np.uint32(np.uint32(place) % NAN_BUCKETS * ((1 << RANGE_BITS) // NAN_BUCKETS))
+        keys[place] = key if value == value else turn
 
 
 @kernel()
-def bucket_starts(ascending: np.ndarray, low: float, scale: float, starts: np.ndarray) -> None:
-    """Add to `starts[b]` how many of the values lie in buckets before b."""
-    place = 0
-    for bucket in range(len(starts)):
-        while place < len(ascending) and _bucket(ascending[place], low, scale, len(starts) - 1) < bucket:
-            place += 1
-        starts[bucket] += place
+def _bucket(key: np.uint32, lines: np.ndarray) -> np.uint64:
+    line = np.uint64(key) >> np.uint64(RANGE_BITS)
+    return (np.uint64(key) * lines[line, 0] + lines[line, 1]) >> np.uint64(32)
+
+
+@kernel()
+def find_buckets(values: np.ndarray, lines: np.ndarray, buckets: np.ndarray) -> None:
+    """Write each value's bucket."""
+    for start in range(0, len(values), STRIP):
+        strip = buckets[start : start + STRIP]
+        _find_keys(values[start : start + STRIP], strip)
+        for place in range(len(strip)):
+            strip[place] = _bucket(strip[place], lines)
+
+
+@kernel()
+def find_first_keys(lines: np.ndarray, keys: np.ndarray) -> None:
+    """Write the lowest key of each bucket. Those that no key reaches get the number after the last key."""
+    keys[:] = len(lines) << RANGE_BITS
+    bucket = 0
+    for line in range(len(lines)):
+        first = np.uint64(line << RANGE_BITS)
+        slope = np.int64(lines[line, 0])
+        start = np.int64(first * lines[line, 0] + lines[line, 1])
+        while bucket << 32 <= start + slope * ((1 << RANGE_BITS) - 1):
+            short = (bucket << 32) - start
+            keys[bucket] = np.int64(first) + ((short + slope - 1) // slope if short > 0 else 0)
+            bucket += 1
 
 
 @kernel()
@@ -52,35 +75,34 @@ def gather_class(scores: np.ndarray, classes: np.ndarray, class_code: int, gathe
 def sift(
     scores: np.ndarray,
     conditions: np.ndarray | None,
-    low: float,
-    scale: float,
+    lines: np.ndarray,
     table: np.ndarray,
     kept: np.ndarray,
     kept_conditions: np.ndarray,
 ) -> int:
-    """Count the scores by bucket and condition, and copy to `kept` those whose entry is marked.
+    """Count the scores by condition and bucket, and copy to `kept` those whose entry is marked.
 
-    An entry of `table` is twice its count plus its mark, so a score costs one cache access and no branch.
-    The last row takes the NaNs. With one condition, `conditions` is None, which numba compiles separately.
-    Returns the number kept.
+    An entry of `table` is twice its count plus its mark, so a score costs one access to it. With one
+    condition, `conditions` is None, which numba compiles separately. Returns the number kept.
     """
-    entries = table.reshape(-1)
-    cells = np.empty(STRIP, np.uint32)
+    entries, width = table.reshape(-1), np.uint64(table.shape[1])
+    keys = np.empty(STRIP, np.uint32)
     count = np.uint64(0)
     for start in range(0, len(scores), STRIP):
         strip = scores[start : start + STRIP]
-        bucket_indices(strip, low, scale, len(table) - 1, cells)
-        if conditions is not None:
-            own = conditions[start : start + STRIP]
-            for place in range(len(strip)):
-                cells[place] = cells[place] * table.shape[1] + own[place]
+        _find_keys(strip, keys)
+        is_rare = count * RARE <= start
         for place in range(len(strip)):
-            cell = cells[place]
+            cell = _bucket(keys[place], lines)
+            if conditions is not None:
+                cell += conditions[np.uint64(start + place)] * width
             entry = entries[cell]
             entries[cell] = entry + 2
+            if is_rare and not entry & 1:
+                continue
             kept[count] = strip[place]
             if conditions is not None:
-                kept_conditions[count] = own[place]
+                kept_conditions[count] = conditions[np.uint64(start + place)]
             count += np.uint64(entry & 1)
     return int(count)
 
@@ -121,21 +143,15 @@ def _at_most(ascending: np.ndarray, start: int, stop: int, value: float) -> int:
 
 @kernel()
 def find_gaps(
-    scores: np.ndarray,
-    runs: np.ndarray,
-    thresholds: np.ndarray,
-    starts: np.ndarray,
-    scales: np.ndarray,
-    gaps: np.ndarray,
+    scores: np.ndarray, runs: np.ndarray | None, thresholds: np.ndarray, starts: np.ndarray, gaps: np.ndarray
 ) -> None:
     """Place each score among its run of thresholds: gap 2i is just below threshold i, and 2i + 1 is on it.
 
-    A score's bucket narrows the search to a few thresholds, and usually to none. No score may be NaN.
+    `gaps` comes with each score's bucket, which narrows the search to a few thresholds and usually to none.
     """
-    n_buckets = starts.shape[1] - 1
     for place in range(len(scores)):
-        score, run = scores[place], runs[place]
-        bucket = np.uint64(_bucket(score, scales[run, 0], scales[run, 1], n_buckets))
+        score, bucket = scores[place], np.uint64(gaps[place])
+        run = 0 if runs is None else runs[place]
         first, stop = np.int64(starts[run, bucket]), np.int64(starts[run, bucket + np.uint64(1)])
         gap = 2 * first
         if stop > first:
@@ -145,20 +161,57 @@ def find_gaps(
 
 
 @kernel()
-def add_gaps(
-    pooled_gaps: np.ndarray,
-    own_gaps: np.ndarray,
-    conditions: np.ndarray,
-    repeats: np.ndarray,
-    weights: np.ndarray,
-    pooled: np.ndarray,
-    own: np.ndarray,
-) -> None:
-    """Count each entry `repeats` times in both its gaps. `pooled[:, 1]` weighs it by its condition."""
-    for place in range(len(conditions)):
-        pooled[pooled_gaps[place], 0] += repeats[place]
-        pooled[pooled_gaps[place], 1] += repeats[place] * weights[conditions[place]]
-        own[own_gaps[place]] += repeats[place]
+def add_at(totals: np.ndarray, places: np.ndarray, weights: np.ndarray | None) -> None:
+    """Add each weight, or else 1, to the total at its place."""
+    for index in range(len(places)):
+        totals[places[index]] += 1 if weights is None else weights[index]
+
+
+@kernel()
+def join_speakers(
+    row_speakers: np.ndarray, ascending: np.ndarray, order: np.ndarray, diagonal: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The rows and columns of the cells with one speaker, whose column exceeds their row plus `diagonal`.
+
+    `order` sorts the columns by their speakers, which gives `ascending`.
+    """
+    runs = np.empty((len(row_speakers), 2), np.int64)
+    total = 0
+    for row, speaker in enumerate(row_speakers):
+        runs[row, 0] = _at_most(ascending, 0, len(ascending), speaker - 1)
+        runs[row, 1] = _at_most(ascending, 0, len(ascending), speaker)
+        total += runs[row, 1] - runs[row, 0]
+    rows, columns = np.empty(total, np.intp), np.empty(total, np.intp)
+    count = np.uint64(0)
+    for row in range(len(runs)):
+        for column in order[runs[row, 0] : runs[row, 1]]:
+            rows[count], columns[count] = row, column
+            count += np.uint64(column > row + diagonal)
+    return rows[:count], columns[:count]
+
+
+@kernel()
+def blank_cells(scores: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> None:
+    """Set the scores in these rows and columns to NaN."""
+    for place in range(len(rows)):
+        scores[np.uint64(rows[place]), np.uint64(columns[place])] = np.nan
+
+
+@kernel()
+def convex_vertices(misses: np.ndarray, rejected: np.ndarray) -> np.ndarray:
+    """The places of the vertices of the hull above points that rise in both coordinates."""
+    vertices = np.empty(len(misses), np.intp)
+    count = 0
+    for point in range(len(misses)):
+        while count >= 2:
+            first, last = vertices[count - 2], vertices[count - 1]
+            gain = (rejected[last] - rejected[first]) * (misses[point] - misses[first])
+            if gain > (misses[last] - misses[first]) * (rejected[point] - rejected[first]):
+                break
+            count -= 1
+        vertices[count] = point
+        count += 1
+    return vertices[:count]
 
 
 @kernel()

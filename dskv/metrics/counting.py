@@ -1,36 +1,60 @@
-"""Exact error counts by class and condition, in memory that grows with the targets alone.
+"""Exact error counts by class and condition, for any number of trials and of targets.
 
 The ROC turns only at target scores. So a first pass collects those, and a second counts the trials of every
 other class below and at each of them. If those trials are few, the first pass collects them too.
+
+On a very large grid, the first pass keeps the targets of only the open buckets of a histogram, which are
+those in which a metric may lie, and counts the rest by bucket. That gives an abridged curve. A sample chooses
+the buckets, and if the counts show that it misled, the two passes run again with more of them open.
 
 Each class is counted in several pools of trials: all of them, each condition, and NIST's equalised pool, in
 which every condition has the same total weight. A plain evaluation is the case of one condition.
 """
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import NamedTuple
+from functools import cache, partial
+from typing import TypeVar
 
 import numpy as np
 
 from dskv.data.key import NONTARGET, SPOOF, TARGET
 from dskv.engine import parallel
-from dskv.engine.tiles import group_by, scattered
 from dskv.errors import InputError
+from dskv.metrics import abridging
+from dskv.metrics.abridging import Estimate, ExactPoints, Intervals
+from dskv.metrics.buckets import Buckets
+from dskv.metrics.collecting import Collect, Collected, Distinct
 from dskv.metrics.counts import Counts, Sums
 from dskv.metrics.curve import Curve
 from dskv.metrics.indexed_scores import Layout
-from dskv.metrics.score_ranks import Ranker, Ranks, Sieve, rank_sorted
-from dskv.metrics.streams import KeyedArrays, KeyedScores, Piece
+from dskv.metrics.score_ranks import Ranker, Sieve, Tally, rank_sorted
+from dskv.metrics.streams import KeyedMatrix, KeyedScores, Piece
 from dskv.metrics.sums import add_to_sums, finished_sums, zero_sums
 
-MAX_TARGETS = 250_000_000
 # Up to this many non-targets, or this many for each target, sorting them all is the quickest way.
 FEW_NONTARGETS, FEW_FOR_EACH_TARGET = 1 << 21, 8
-MANY_THRESHOLDS = 1 << 20
-# Many small arrays are slow to send from a worker.
-FEW_ARRAYS = 8
+# Up to this many trials every metric is exact. Past it, minCllr and the hull's EER have a bound.
+MOST_EXACT_TRIALS = 10**9
+# A grid's counts keep about this many target scores at most, unless the complete curve is wanted.
+MOST_KEPT = 1 << 23
+# The limits on a histogram's entries, over all conditions, for a complete curve and for an abridged one.
+COMPLETE_ENTRIES, ABRIDGED_ENTRIES = 1 << 20, 1 << 22
+# A complete curve's histogram has up to this many buckets, and up to one for so many trials.
+COMPLETE_BUCKETS, TRIALS_A_BUCKET = 1 << 18, 128
+# A sample takes one trial in so many, within these limits, and a quarter as many targets.
+TRIALS_A_SAMPLED, SMALLEST_SAMPLE, LARGEST_SAMPLE = 2000, 1 << 19, 1 << 23
+# Up to this many targets are taken whole with the sample, which saves their pass.
+FEW_TARGETS = 1 << 21
+# A sample's curve has at most this many steps.
+SAMPLE_STEPS = 1 << 15
+# A pass that scores few cells takes larger tiles and tasks, because each costs some Python.
+SPARSE_TILE_SHAPE, SPARSE_COST = (2048, 2048), 1 / 4
+# Each task has a histogram to set up and merge, so an abridged curve's tasks are larger too.
+ABRIDGED_COST = 1 / 2
+
+Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
@@ -63,38 +87,31 @@ def count_table(
     bayes_thresholds: tuple[float, ...] = (),
     layout: Layout | None = None,
     n_conditions: int = 1,
+    wanted: ExactPoints | None = None,
 ) -> CountTable:
     """Count every class in each of the conditions that `layout` gives.
 
-    Without `bayes_thresholds`, the sums that need likelihood ratios are skipped.
+    Without `bayes_thresholds`, the sums that need likelihood ratios are skipped. If only some points are
+    `wanted`, a very large grid's curves are abridged.
     """
     class_sizes = require_both_classes(scores)
-    others = tuple(code for code, size in enumerate(class_sizes) if size and code != TARGET)
-    if n_conditions == 1:
-        layout = None
-    n_others = sum(class_sizes) - class_sizes[TARGET]
-    if layout is None and n_others <= max(FEW_NONTARGETS, FEW_FOR_EACH_TARGET * class_sizes[TARGET]):
-        counted = _count_by_sorting(scores, class_sizes, others, bayes_thresholds)
-    else:
-        counted = _count_by_streaming(scores, class_sizes, others, bayes_thresholds, layout, n_conditions)
+    counter = _Counter(
+        scores, class_sizes, bayes_thresholds, layout if n_conditions > 1 else None, n_conditions
+    )
+    if wanted is None or not isinstance(scores, KeyedMatrix) or not is_abridged(class_sizes):
+        return counter.complete().table(bayes_thresholds)
+    counted = replace(counter, scores=replace(scores, cost=ABRIDGED_COST)).abridged(wanted)
+    recount = cache(lambda: replace(counter, scores=scores.renewed(), bayes_thresholds=()).complete())
+    return counted.table(bayes_thresholds, recount)
 
-    sums = {code: _sums_by_pool(each, counted.sizes, code) for code, each in counted.sums.items()}
-    pools: list[dict[int, Counts]] = [{} for _ in counted.targets]
-    for pool, (thresholds, targets_below) in enumerate(counted.targets):
-        for code in others:
-            below, at_most, total = counted.ranks[code][pool]
-            if len(thresholds) and total:
-                curve = Curve(thresholds, targets_below, below, at_most, total)
-                pools[pool][code] = Counts(curve, sums[TARGET][pool], sums[code][pool], bayes_thresholds)
-        if NONTARGET in pools[pool] and SPOOF in pools[pool]:
-            pools[pool][NONTARGET] = replace(pools[pool][NONTARGET], spoofed=pools[pool][SPOOF])
-    if n_conditions == 1:
-        return CountTable(counted.sizes, pools[0], pools[0], pools)
-    return CountTable(counted.sizes, pools[0], pools[1], pools[2:])
+
+def is_abridged(class_sizes: Sequence[int]) -> bool:
+    """Whether a grid whose classes have these sizes is large enough for an abridged curve."""
+    return sum(class_sizes) > MOST_EXACT_TRIALS or class_sizes[TARGET] > MOST_KEPT
 
 
 def require_both_classes(scores: KeyedScores) -> tuple[int, ...]:
-    """The size of each class, provided that there are non-targets, and targets that fit in memory."""
+    """The size of each class, provided that there are targets and non-targets."""
     sizes = scores.class_sizes()
     n_target, n_nontarget = sizes[TARGET], sizes[NONTARGET]
     if not n_target or not n_nontarget:
@@ -102,8 +119,6 @@ def require_both_classes(scores: KeyedScores) -> tuple[int, ...]:
             f"{scores.origin} has {n_target:,} target and {n_nontarget:,} non-target trials; "
             "error rates need both kinds"
         )
-    if n_target > MAX_TARGETS:
-        raise InputError(f"{scores.origin} has {n_target:,} target trials, over the limit of {MAX_TARGETS:,}")
     return sizes
 
 
@@ -113,106 +128,282 @@ def equalising_weights(sizes: np.ndarray) -> np.ndarray:
     return np.divide(share, sizes, out=np.zeros(len(sizes)), where=sizes > 0)
 
 
-class _Targets(NamedTuple):
-    """A pool's distinct target scores, and how many targets lie below each, with the total at the end."""
-
-    thresholds: np.ndarray
-    below: np.ndarray
-
-
 @dataclass(frozen=True)
 class _Counted:
     """What the passes found. The dictionaries are by class, and the lists by pool.
 
     The pools are all trials and then, if there are several conditions, the equalised pool and each condition.
+    `hull_errors` has what `abridging.hull_errors` gives for each, if the curves are abridged.
     """
 
     sizes: np.ndarray
-    targets: list[_Targets]
-    ranks: dict[int, list[Ranks]]
+    curves: list[dict[int, Curve]]
     sums: dict[int, np.ndarray]
+    hull_errors: Sequence[tuple[float, float]] = ()
+
+    def table(
+        self, bayes_thresholds: tuple[float, ...], recount: "Callable[[], _Counted] | None" = None
+    ) -> CountTable:
+        sums = {code: _sums_by_pool(each, self.sizes, code) for code, each in self.sums.items()}
+        pools: list[dict[int, Counts]] = [{} for _ in self.curves]
+        for place, (pool, curves) in enumerate(zip(pools, self.curves, strict=True)):
+            for code, curve in curves.items():
+                counts = Counts(curve, sums[TARGET][place], sums[code][place], bayes_thresholds)
+                if recount and curve.ends is not None:
+                    abridged = replace(curve, recount=partial(_recounted, recount, place, code))
+                    counts = replace(counts, curve=abridged, hull_errors=self.hull_errors[place])
+                pool[code] = counts
+            if NONTARGET in pool and SPOOF in pool:
+                pool[NONTARGET] = replace(pool[NONTARGET], spoofed=pool[SPOOF])
+        if len(pools) == 1:
+            return CountTable(self.sizes, pools[0], pools[0], pools)
+        return CountTable(self.sizes, pools[0], pools[1], pools[2:])
 
 
-def _count_by_sorting(
-    scores: KeyedScores,
-    class_sizes: tuple[int, ...],
-    others: tuple[int, ...],
-    bayes_thresholds: tuple[float, ...],
-) -> _Counted:
-    """One pass, which needs no compiled code unless the targets are very many."""
-    codes = (TARGET, *others)
-    found, _ = scores.run(_Collect(codes, bayes_thresholds, 1), "collect scores")
-    # A task would get a copy of a list that is given as its item, and could not free the parts.
-    sorts = [partial(_sorted, parts) for parts, _, _ in found]
-    ascending = parallel.map(lambda sort: sort(), sorts, label="sort", here=True)
-    targets = _distinct(ascending.pop(0))
-    # The NaNs, which are no trials, sort last.
-    ranks = {
-        code: [rank_sorted(values[: class_sizes[code]], targets.thresholds)]
-        for code, values in zip(others, ascending, strict=True)
-    }
-    sums = {code: each for code, (_, _, each) in zip(codes, found, strict=True)}
-    return _Counted(np.array(class_sizes)[:, None], [targets], ranks, sums)
+def _recounted(recount: Callable[[], _Counted], pool: int, class_code: int) -> Curve:
+    return recount().curves[pool][class_code]
 
 
-def _count_by_streaming(
-    scores: KeyedScores,
-    class_sizes: tuple[int, ...],
-    others: tuple[int, ...],
-    bayes_thresholds: tuple[float, ...],
-    layout: Layout | None,
-    n_conditions: int,
-) -> _Counted:
-    """Two passes, of which the second sieves the other classes."""
-    collect = _Collect((TARGET,), bayes_thresholds, n_conditions, class_sizes)
-    ((target_scores, target_conditions, target_sums),), sizes = scores.run(collect, "collect targets", layout)
-    if layout is None:
-        sizes = np.array(class_sizes)[:, None]
-        targets = [_distinct(_sorted(target_scores))]
-    else:
-        targets = _targets_by_pool(_joined(target_scores), _joined(target_conditions), sizes[TARGET])
+@dataclass(frozen=True)
+class _Counter:
+    """The passes over some scores."""
 
-    sieve = Sieve.around(targets[0].thresholds, [pool.thresholds for pool in targets[-n_conditions:]])
-    if isinstance(scores, KeyedArrays) and len(sieve.thresholds) > MANY_THRESHOLDS:
-        # Every task visits each threshold once for each class, which then takes longer than its scores do.
-        scores = replace(scores, fewest_tasks=scores.fewest_tasks // len(others))
-    found = scores.run(_Rank(others, sieve, sizes, bayes_thresholds), "count errors", layout)
-    sums, ranks = {TARGET: target_sums}, {}
-    for code, (class_sums, *counts) in zip(others, found, strict=True):
-        sums[code] = class_sums
-        ranks[code] = sieve.ranks(counts, class_sizes[code])
-    return _Counted(sizes, targets, ranks, sums)
+    scores: KeyedScores
+    class_sizes: tuple[int, ...]
+    bayes_thresholds: tuple[float, ...]
+    layout: Layout | None
+    n_conditions: int
+
+    @property
+    def others(self) -> tuple[int, ...]:
+        return tuple(code for code, size in enumerate(self.class_sizes) if size and code != TARGET)
+
+    def complete(self) -> _Counted:
+        """Count at every distinct target score."""
+        n_trials, n_target = sum(self.class_sizes), self.class_sizes[TARGET]
+        if self.layout is None and n_trials - n_target <= max(FEW_NONTARGETS, FEW_FOR_EACH_TARGET * n_target):
+            return self._by_sorting()
+        found, sizes = self._collect({TARGET: 1}, "collect targets")
+        return self._rank(found[TARGET], sizes)
+
+    def abridged(self, wanted: ExactPoints) -> _Counted:
+        """Count at the target scores near the wanted points, and at the edges of buckets elsewhere."""
+        n_trials, n_target = sum(self.class_sizes), self.class_sizes[TARGET]
+        n_sampled = min(max(n_trials // TRIALS_A_SAMPLED, SMALLEST_SAMPLE), LARGEST_SAMPLE)
+        shares = {
+            TARGET: 1 if n_target <= FEW_TARGETS else n_sampled / 4 / n_target,
+            NONTARGET: min(n_sampled / self.class_sizes[NONTARGET], 0.5),
+        }
+        sample, sizes = self._collect(shares, "sample trials")
+        targets = sample[TARGET]
+        most_buckets = ABRIDGED_ENTRIES // self.n_conditions
+        range_shares, likely, sampled_targets = _forecast(sample, shares[TARGET] == 1, wanted)
+        if range_shares.sum() > most_buckets and shares[TARGET] == 1:
+            return self._rank(targets, sizes)  # No histogram that fits would do, and the targets are few.
+
+        buckets = Buckets.of(range_shares * min(1, most_buckets / max(range_shares.sum(), 1)))
+        is_open = buckets.covering(*likely)
+        expected = np.bincount(buckets.find(sampled_targets), minlength=buckets.count) / shares[TARGET]
+        if _most_kept(buckets, is_open, expected) > MOST_KEPT:
+            is_open[:] = False  # The counts will narrow them down.
+        before_refining = math.inf
+        while True:
+            if shares[TARGET] == 1:
+                kept = targets.within(buckets, is_open)
+            else:
+                kept = self._collect({TARGET: 1}, "collect targets", (buckets, is_open))[0][TARGET]
+            counted = self._rank(kept, sizes, buckets)
+            tolerance = abridging.TOLERANCE if n_trials > MOST_EXACT_TRIALS else 0.0
+            checks = _in_threads(partial(_check, wanted=wanted, tolerance=tolerance), counted.curves, "check")
+            is_needed = buckets.covering(*_all_intervals([intervals for _, intervals in checks]))
+            if not is_needed.any():
+                return replace(counted, hull_errors=[errors for errors, _ in checks])
+            overall = counted.curves[0][NONTARGET]
+            held = np.bincount(
+                buckets.find(overall.thresholds), np.diff(overall.targets_below), buckets.count
+            )
+            n_needed = _most_kept(buckets, is_needed, held)
+            # Finer buckets are worth another round only for as long as they help.
+            if MOST_KEPT < n_needed < before_refining / 2:
+                buckets, before_refining = abridging.refined(buckets, is_needed, held, most_buckets), n_needed
+                is_open = np.zeros(buckets.count, bool)
+            else:
+                is_open = is_open | is_needed
+
+    def _by_sorting(self) -> _Counted:
+        """One pass, which needs no compiled code unless the targets are very many."""
+        codes = (TARGET, *self.others)
+        found, _ = self.scores.run(
+            Collect(dict.fromkeys(codes, 1), self.bayes_thresholds, 1), "collect scores"
+        )
+        ascending = _in_threads(Collected.sorted, list(found.values()), "sort")
+        targets = Distinct.of(ascending.pop(0))
+        # The NaNs, which are no trials, sort last.
+        curves = {
+            code: Curve(
+                targets.scores, targets.below, *rank_sorted(values[: self.class_sizes[code]], targets.scores)
+            )
+            for code, values in zip(self.others, ascending, strict=True)
+        }
+        sums = {code: each.sums for code, each in found.items()}
+        return _Counted(np.array(self.class_sizes)[:, None], [curves], sums)
+
+    def _collect(
+        self, shares: dict[int, float], label: str, opened: tuple[Buckets, np.ndarray] | None = None
+    ) -> tuple[dict[int, Collected], np.ndarray]:
+        """A pass that scores few non-targets. Unless some buckets are `opened`, it finds the sizes too."""
+        finds_sizes = self.layout is not None and opened is None
+        class_sizes = self.class_sizes if finds_sizes else ()
+        collect = Collect(shares, self.bayes_thresholds, self.n_conditions, class_sizes, opened)
+        scores = self.scores
+        if isinstance(scores, KeyedMatrix):
+            scores = replace(scores, tile_shape=SPARSE_TILE_SHAPE, cost=SPARSE_COST)
+        found, sizes = scores.run(collect, label, self.layout)
+        return found, sizes if finds_sizes else np.array(self.class_sizes)[:, None]
+
+    def _rank(self, targets: Collected, sizes: np.ndarray, buckets: Buckets | None = None) -> _Counted:
+        """The pass that sieves the other classes. `buckets` are those by which any targets were counted."""
+        kept = _distinct_by_pool(targets.by_condition(), sizes[TARGET])
+        thresholds = kept[0].scores
+        if buckets is None:
+            most = min(COMPLETE_BUCKETS, COMPLETE_ENTRIES // self.n_conditions)
+            buckets = Buckets.around(thresholds, min(most, sum(self.class_sizes) // TRIALS_A_BUCKET))
+        elif isinstance(self.scores, KeyedMatrix):  # With no target kept, nothing has shown their type.
+            thresholds = thresholds.astype(self.scores.matrix.dtype, copy=False)
+        own = [pool.scores.astype(thresholds.dtype, copy=False) for pool in kept[-self.n_conditions :]]
+        sieve = Sieve.of(buckets, thresholds, own)
+        rank = _Rank(self.others, sieve, sizes, self.bayes_thresholds)
+        found = self.scores.run(rank, "count errors", self.layout)
+
+        counted: Sequence[np.ndarray | None] = [None] * len(kept)
+        if targets.counted is not None:
+            counted = _by_pool(targets.counted.array().reshape(self.n_conditions, -1), sizes[TARGET])
+        curves: list[dict[int, Curve]] = [{} for _ in kept]
+        for code, (_, histogram, tallies) in found.items():
+            pools = zip(
+                kept, counted, _by_pool(histogram, sizes[code]), sieve.gaps_by_pool(tallies), strict=True
+            )
+            for own_curves, curve in zip(
+                curves, _in_threads(lambda pool: _curve(sieve, *pool), list(pools), "curves"), strict=True
+            ):
+                if len(curve.thresholds) and curve.n_nontarget:
+                    own_curves[code] = curve
+        sums = {TARGET: targets.sums} | {code: each[0] for code, each in found.items()}
+        return _Counted(sizes, curves, sums)
 
 
-def _joined(parts: list[np.ndarray]) -> np.ndarray:
-    """The parts as one array. The list is emptied, so that their memory is freed."""
-    joined = np.concatenate(parts)
-    parts.clear()
-    return joined
+def _in_threads(function: Callable[..., Value], items: Sequence[object], label: str) -> list[Value]:
+    """The function of each item, on this process's threads. No item is copied, as a task's own might be."""
+    if len(items) == 1:
+        return [function(items[0])]
+    return parallel.map(lambda place: function(items[place]), range(len(items)), label=label, here=True)
 
 
-def _sorted(parts: list[np.ndarray]) -> np.ndarray:
-    scores = _joined(parts)
-    scores.sort()
-    return scores
+def _distinct_by_pool(by_condition: Sequence[Distinct], sizes: np.ndarray) -> list[Distinct]:
+    if len(by_condition) == 1:
+        return list(by_condition)
+    return [*Distinct.pooled(by_condition, equalising_weights(sizes)), *by_condition]
 
 
-def _distinct(ascending: np.ndarray) -> _Targets:
-    is_new = np.ones(len(ascending) + 1, bool)
-    np.not_equal(ascending[1:], ascending[:-1], out=is_new[1:-1])
-    starts = np.flatnonzero(is_new)
-    has_ties = len(starts) <= len(ascending)
-    return _Targets(ascending.take(starts[:-1]) if has_ties else ascending, starts)
+def _by_pool(by_condition: np.ndarray, sizes: np.ndarray) -> list[np.ndarray]:
+    """A histogram by (condition, bucket), as one for each pool."""
+    if len(by_condition) == 1:
+        return list(by_condition)
+    equalised = np.einsum("c,cb->b", equalising_weights(sizes), by_condition)
+    return [by_condition.sum(axis=0, dtype=np.int64), equalised, *by_condition]
 
 
-def _targets_by_pool(scores: np.ndarray, conditions: np.ndarray, sizes: np.ndarray) -> list[_Targets]:
-    places, groups = group_by(conditions, len(sizes))
-    by_condition = scattered(scores, places)
-    own = [_distinct(np.sort(by_condition[group])) for group in groups]
-    thresholds, places, repeats = np.unique(scores, return_inverse=True, return_counts=True)
-    weighted = np.bincount(places, equalising_weights(sizes)[conditions])
-    overall, equalised = (_Targets(thresholds, np.append(0, np.cumsum(at))) for at in (repeats, weighted))
-    return [overall, equalised, *own]
+def _curve(
+    sieve: Sieve, kept: Distinct, counted: np.ndarray | None, histogram: np.ndarray, gaps: np.ndarray
+) -> Curve:
+    """A pool's curve, from its targets that were `kept` or `counted` by bucket, and its non-targets."""
+    count_type = np.promote_types(histogram.dtype, np.int64)
+    buckets = sieve.buckets.find(kept.scores)
+    only_counted = np.cumsum(histogram * (1 - sieve.marks), dtype=count_type)
+    set_aside = np.cumsum(gaps[:-1], dtype=count_type)
+    before = only_counted.take(buckets)
+    below, at_most = set_aside[:-1:2] + before, set_aside[1::2] + before
+    total = (set_aside[-1] + only_counted[-1]).item()
+    if counted is None or not counted.any():
+        return Curve(kept.scores, kept.below, below, at_most, total)
+
+    closed = np.flatnonzero(counted)
+    lowest, highest = sieve.buckets.limits(closed, sieve.pooled.thresholds.dtype)
+    passed = np.cumsum(histogram, dtype=count_type)
+    passed[np.searchsorted(passed, passed[-1]) :] = total  # With weights, the two totals may round apart.
+    is_closed = np.zeros(len(closed) + len(buckets), bool)
+    is_closed[np.searchsorted(buckets, closed.astype(buckets.dtype)) + np.arange(len(closed))] = True
+    closed_steps, kept_steps = np.flatnonzero(is_closed), np.flatnonzero(~is_closed)
+
+    def merged(of_closed: np.ndarray, of_kept: np.ndarray) -> np.ndarray:
+        steps = np.empty(len(is_closed), np.result_type(of_closed, of_kept))
+        steps[closed_steps], steps[kept_steps] = of_closed, of_kept
+        return steps
+
+    return Curve(
+        merged(lowest, kept.scores),
+        np.append(0, np.cumsum(merged(counted[closed], np.diff(kept.below)))),
+        merged(passed[closed - 1], below),
+        merged(passed[closed], at_most),
+        total,
+        merged(highest, kept.scores),
+    )
+
+
+def _forecast(
+    sample: dict[int, Collected], has_all_targets: bool, wanted: ExactPoints
+) -> tuple[np.ndarray, Intervals, np.ndarray]:
+    """What a sample says: each range's buckets, and where the wanted points lie. Also its target scores."""
+
+    def by_pool(found: Collected) -> tuple[list[Distinct], np.ndarray, np.ndarray]:
+        scores = np.sort(np.concatenate(found.scores or [np.empty(0, np.float32)]))
+        if not found.conditions:
+            return [Distinct.of(scores)] if len(scores) else [], 1 / np.array([max(len(scores), 1)]), scores
+        own = replace(found, scores=list(found.scores), conditions=list(found.conditions)).by_condition()
+        sizes = np.array([each.below[-1] for each in own])
+        heaviest = [sizes.sum(), np.count_nonzero(sizes) * sizes[sizes > 0].min(), *sizes.clip(1)]
+        return _distinct_by_pool(own, sizes), 1 / np.array(heaviest), scores
+
+    targets, nontargets = _in_threads(by_pool, [sample[TARGET], sample[NONTARGET]], "sort")
+    estimates = [
+        Estimate(_sample_curve(own, others), 0.0 if has_all_targets else step, other_step)
+        for own, step, others, other_step in zip(*targets[:2], *nontargets[:2], strict=False)
+        if len(own.scores) and len(others.scores)
+    ]
+    shares = abridging.planned_shares([each.curve for each in estimates], [targets[2], nontargets[2]])
+    return shares, _all_intervals([each.likely_intervals(wanted) for each in estimates]), targets[2]
+
+
+def _sample_curve(targets: Distinct, nontargets: Distinct) -> Curve:
+    """The curve at evenly spaced target scores."""
+    places = np.arange(0, len(targets.scores), math.ceil(len(targets.scores) / SAMPLE_STEPS))
+    below, at_most, _ = rank_sorted(nontargets.scores, targets.scores[places])
+    targets_below = np.append(targets.below[places], targets.below[-1])
+    ranks = nontargets.below[below], nontargets.below[at_most], nontargets.below[-1].item()
+    return Curve(targets.scores[places], targets_below, *ranks)
+
+
+def _check(
+    curves: dict[int, Curve], wanted: ExactPoints, tolerance: float
+) -> tuple[tuple[float, float], Intervals]:
+    """The errors of a pool's hull, and the buckets that must still be opened for it."""
+    curve = curves.get(NONTARGET)
+    if curve is None or curve.ends is None:
+        return (0.0, 0.0), _all_intervals([])
+    errors = abridging.hull_errors(curve) if tolerance else (0.0, 0.0)
+    return errors, abridging.unsettled_intervals(curve, wanted, with_hull=max(errors) >= tolerance)
+
+
+def _all_intervals(parts: list[Intervals]) -> Intervals:
+    lows, highs = (
+        np.concatenate([np.empty(0, np.float32), *(part[end] for part in parts)]) for end in (0, 1)
+    )
+    return lows, highs
+
+
+def _most_kept(buckets: Buckets, is_open: np.ndarray, n_targets: np.ndarray) -> float:
+    """The distinct target scores in the open buckets, each of which has only so many float32 numbers."""
+    return float(np.minimum(n_targets, np.diff(buckets.first_keys()))[is_open].sum())
 
 
 def _sums_by_pool(sums: np.ndarray, all_sizes: np.ndarray, class_code: int) -> list[Sums]:
@@ -227,68 +418,20 @@ def _sums_by_pool(sums: np.ndarray, all_sizes: np.ndarray, class_code: int) -> l
     return [overall, equalised, *own]
 
 
-# One class's scores and their conditions, both in parts, and its running sums.
-_Collected = tuple[list[np.ndarray], list[np.ndarray], np.ndarray]
-
-
-@dataclass(frozen=True)
-class _Collect:
-    """The first pass. It gathers the `classes`, and with several conditions counts the trials of each cell.
-
-    Only a class whose entry in `class_sizes` is not zero is looked for.
-    """
-
-    classes: tuple[int, ...]
-    bayes_thresholds: tuple[float, ...]
-    n_conditions: int
-    class_sizes: tuple[int, ...] = ()
-    merge = staticmethod(parallel.added)
-
-    def map(self, pieces: Iterator[Piece]) -> tuple[tuple[_Collected, ...], np.ndarray]:
-        found: tuple[_Collected, ...] = tuple(
-            ([], [], zero_sums(self.bayes_thresholds, self.n_conditions)) for _ in self.classes
-        )
-        sizes = np.zeros((len(self.class_sizes), self.n_conditions), np.int64)
-        for piece in pieces:
-            for code, (score_parts, condition_parts, sums) in zip(self.classes, found, strict=True):
-                scores = piece.scores(code)
-                if not len(scores):
-                    continue
-                conditions = piece.conditions(code)
-                add_to_sums(sums, scores, code, conditions, self.bayes_thresholds)
-                score_parts.append(scores)
-                if conditions is not None:
-                    condition_parts.append(conditions)
-            if self.n_conditions > 1:
-                sizes += self._cell_sizes(piece)
-        for score_parts, condition_parts, _ in found:
-            for parts in (score_parts, condition_parts):
-                if len(parts) > FEW_ARRAYS:
-                    parts.append(_joined(parts))
-        return found, sizes
-
-    def _cell_sizes(self, piece: Piece) -> np.ndarray:
-        """The piece's trials by (class, condition). The non-targets are what the other classes leave."""
-        sizes = np.zeros((len(self.class_sizes), self.n_conditions), np.int64)
-        for code, size in enumerate(self.class_sizes):
-            if size and code != NONTARGET:
-                conditions = piece.conditions(code)
-                assert conditions is not None
-                sizes[code] = np.bincount(conditions, minlength=self.n_conditions)
-        sizes[NONTARGET] = piece.condition_sizes(self.n_conditions) - sizes.sum(axis=0)
-        return sizes
+# One class's running sums, its histogram by (condition, bucket), and the tallies of the scores set aside.
+_Ranked = tuple[np.ndarray, np.ndarray, tuple[Tally, ...]]
 
 
 @dataclass(frozen=True)
 class _Rank:
-    """The second pass. For each of the `classes` it gives the running sums, and then its ranker's counts."""
+    """The second pass, over each of the `classes`."""
 
     classes: tuple[int, ...]
     sieve: Sieve
     sizes: np.ndarray
     bayes_thresholds: tuple[float, ...]
 
-    def map(self, pieces: Iterator[Piece]) -> list[list[np.ndarray]]:
+    def map(self, pieces: Iterator[Piece]) -> dict[int, _Ranked]:
         rankers = {code: Ranker(self.sieve, equalising_weights(self.sizes[code])) for code in self.classes}
         sums = {code: zero_sums(self.bayes_thresholds, self.sieve.n_conditions) for code in self.classes}
         for piece in pieces:
@@ -297,19 +440,16 @@ class _Rank:
                 add_to_sums(sums[code], scores, code, conditions, self.bayes_thresholds, compiled=True)
                 rankers[code].add(scores, conditions)
                 del scores  # The next piece then takes the same memory.
-        return [[sums[code], *rankers[code].finish()] for code in self.classes]
+        return {code: (sums[code], *rankers[code].finish()) for code in self.classes}
 
     @staticmethod
-    def merge(results: list[list[list[np.ndarray]]]) -> list[list[np.ndarray]]:
-        return [
-            [_total(arrays) for arrays in zip(*of_class, strict=True)]
-            for of_class in zip(*results, strict=True)
-        ]
-
-
-def _total(arrays: tuple[np.ndarray, ...]) -> np.ndarray:
-    """The sum in 64 bits, which the counts of several tasks may need."""
-    total = arrays[0].astype(np.promote_types(arrays[0].dtype, np.int64))
-    for array in arrays[1:]:
-        total += array
-    return total
+    def merge(results: list[dict[int, _Ranked]]) -> dict[int, _Ranked]:
+        merged = {}
+        for code in results[0]:
+            sums, histograms, tallies = zip(*(result[code] for result in results), strict=True)
+            # The counts of several tasks may need 64 bits.
+            histogram = histograms[0].astype(np.int64)
+            for each in histograms[1:]:
+                histogram += each
+            merged[code] = parallel.added(list(sums)), histogram, parallel.added(list(tallies))
+        return merged

@@ -44,6 +44,8 @@ class Counts:
     spoofed
         The counts of the same targets against the spoofs, which stand there as the non-targets. It is None
         unless the trials have all three classes.
+    hull_errors
+        For an abridged curve, half the most by which its hull overstates the hull's EER, and minCllr.
     """
 
     curve: Curve
@@ -51,6 +53,7 @@ class Counts:
     nontarget_sums: Sums
     bayes_thresholds: tuple[float, ...] = ()
     spoofed: "Counts | None" = None
+    hull_errors: tuple[float, float] = (0.0, 0.0)
 
     @property
     def n_target(self) -> float:

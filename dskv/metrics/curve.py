@@ -1,10 +1,13 @@
 """The exact ROC, and what depends only on the order of the scores."""
 
 from bisect import bisect_left
-from dataclasses import dataclass
-from typing import TypeVar
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
 
 import numpy as np
+
+from dskv import kernels
 
 Rate = TypeVar("Rate", float, np.ndarray)
 
@@ -32,16 +35,24 @@ class Points:
 class Curve:
     """The exact ROC. It turns only at target scores, so counts at the distinct ones describe all of it.
 
+    The curve of a very large grid is abridged. Wherever no metric looks, one step stands for a narrow bucket
+    of scores. Each of its points is still exact, but the corners within such a step are left out, and
+    `complete` gives them.
+
     Attributes
     ----------
     thresholds
-        The distinct target scores, in ascending order.
+        The distinct target scores, in ascending order. A step that is a bucket has its lowest score here.
     targets_below
         The number of targets below each threshold, and then the number of all targets.
     nontargets_below, nontargets_at_most
         The number of non-targets below each threshold, and the same with those that equal it.
     n_nontarget
         The number of non-target trials.
+    ends
+        In an abridged curve, the highest score of each step, up to which `nontargets_at_most` counts.
+    recount
+        In an abridged curve, what counts the trials again for the complete one. It is never saved.
 
     Examples
     --------
@@ -58,6 +69,11 @@ class Curve:
     nontargets_below: np.ndarray
     nontargets_at_most: np.ndarray
     n_nontarget: float
+    ends: np.ndarray | None = None
+    recount: "Callable[[], Curve] | None" = field(default=None, repr=False, metadata={"stored": False})
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"recount": None}
 
     @property
     def n_target(self) -> float:
@@ -130,8 +146,20 @@ class Curve:
         threshold, p_miss, _ = self.at(bisect_left(range(len(self.thresholds) + 1), True, key=is_allowed))
         return p_miss, threshold
 
+    def complete(self) -> "Curve":
+        """Return the curve with a step for every distinct target score.
+
+        For an abridged curve this scores the trials again, once, in memory that grows with the targets.
+
+        Returns
+        -------
+        Curve
+            The complete curve. One that was abridged and then saved has lost its scores, and stays as it is.
+        """
+        return self if self.recount is None else self.recount()
+
     def points(self) -> Points:
-        """Return the whole curve.
+        """Return the whole curve, as far as it is known.
 
         Returns
         -------
@@ -143,7 +171,8 @@ class Curve:
             return np.concatenate([[first], np.stack([at, past], axis=1).ravel(), [last]])
 
         # Each target score gives a point at it and a point just past it.
-        threshold = interleave(-np.inf, self.thresholds, np.nextafter(self.thresholds, np.inf), np.inf)
+        ends = self.thresholds if self.ends is None else self.ends
+        threshold = interleave(-np.inf, self.thresholds, np.nextafter(ends, np.inf), np.inf)
         misses = interleave(0, self.targets_below[:-1], self.targets_below[1:], self.n_target)
         rejected = interleave(0, self.nontargets_below, self.nontargets_at_most, self.n_nontarget)
         is_distinct = np.append((np.diff(misses) != 0) | (np.diff(rejected) != 0), True)
@@ -168,10 +197,25 @@ class Curve:
         misses = np.concatenate([[0.0], self.targets_below[candidates], [self.n_target]])
         rejected = np.concatenate([[0.0], below[candidates], [self.n_nontarget]])
         start = 0 if below[0] else 1  # The lowest target score may accept every trial already.
-        vertices = start + _convex_vertices(misses[start:], rejected[start:])
+        # The compiled code is quicker, but only an abridged curve has surely loaded it.
+        find_vertices = _convex_vertices if self.ends is None else kernels.convex_vertices
+        vertices = start + find_vertices(misses[start:], rejected[start:])
         inner = self.thresholds[candidates[np.clip(vertices - 1, 0, len(candidates) - 1)]]
         threshold = np.where(vertices == 0, -np.inf, np.where(vertices > len(candidates), np.inf, inner))
         return Points(threshold, misses[vertices] / self.n_target, self._p_fa(rejected[vertices]))
+
+    def at_best(self) -> "Curve":
+        """Return the best that the complete curve could be.
+
+        Returns
+        -------
+        Curve
+            The curve if, within each bucket, every target scored higher than every non-target.
+        """
+        if self.ends is None:
+            return self
+        below = np.where(self.ends > self.thresholds, self.nontargets_at_most, self.nontargets_below)
+        return replace(self, nontargets_below=below, recount=None)
 
     def _p_fa(self, rejected: np.ndarray) -> np.ndarray:
         return (self.n_nontarget - rejected) / self.n_nontarget

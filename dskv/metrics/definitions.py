@@ -8,6 +8,7 @@ from typing import Annotated, ClassVar, cast
 import numpy as np
 
 from dskv.errors import InputError
+from dskv.metrics.abridging import ExactPoints
 from dskv.metrics.costs import Cost
 from dskv.metrics.counts import Counts, DrawnCounts
 from dskv.metrics.curve import Points, hull_eer, min_cllr
@@ -134,7 +135,7 @@ class HullEer(Metric):
     is_optimised = True
 
     def measure(self, counts: Counts, cost: Cost) -> float:
-        return hull_eer(counts.hull)
+        return hull_eer(counts.hull) - counts.hull_errors[0]
 
 
 class MinDcf(Metric):
@@ -213,7 +214,7 @@ class MinCllr(Metric):
     is_optimised = True
 
     def measure(self, counts: Counts, cost: Cost) -> float:
-        return min_cllr(counts.hull)
+        return min_cllr(counts.hull) - counts.hull_errors[1]
 
 
 @dataclass(frozen=True)
@@ -322,7 +323,7 @@ OTHER_KEYS = {
     "intervals", "is_llr", "level", "miss_at_fa", "n_nontarget", "n_repeated", "n_target", "neighbors",
     "note", "notes", "p_target", "primary_cost", "primary_note", "resampled", "rough", "seed", "system",
     "threshold", "thresholds", "tracks", "unresolved_fa_rates", "warnings", "why_not_llr",
-    "operating_points", "n_spoof", "is_countermeasure", "asv",
+    "operating_points", "n_spoof", "is_countermeasure", "asv", "error_bounds",
 }  # fmt: skip
 
 
@@ -438,6 +439,24 @@ class MetricSettings:
         """The false-alarm rate up to which the added metrics need the curves of bootstrap draws."""
         # A draw with easier non-targets reaches the same rate at a lower threshold, so leave a margin.
         return 3 * max((metric.highest_fa() for metric in self.added.values()), default=0.0)
+
+    def exact_points(self) -> ExactPoints | None:
+        """Return the points of the ROC that these metrics and thresholds read, or None if any may be read."""
+        if any(type(metric) not in (HullEer, MinCllr, MissAtFa) for metric in self.added.values()):
+            return None
+        fa_rates = [
+            *self.fa_rates,
+            *(each.p_fa for each in self.added.values() if isinstance(each, MissAtFa)),
+        ]
+        limits = {
+            kind: [rule.value for rule in self.thresholds if rule.kind == kind and rule.value is not None]
+            for kind in ("fa", "miss")
+        }
+        cost = self.cost
+        costs = [(cost.dcf(prior, 1.0, 0.0), cost.dcf(prior, 0.0, 1.0)) for prior in cost.p_targets]
+        if any(rule.kind == "dcf" for rule in self.thresholds):
+            costs.append(tuple(np.sum(costs, axis=0)))
+        return ExactPoints((*fa_rates, *limits["fa"]), tuple(limits["miss"]), tuple(costs))
 
     def measure(self, counts: Counts) -> dict[str, float | None]:
         """Return each metric's value, or None if it has none for these scores."""

@@ -1,11 +1,11 @@
-"""How many scores of a non-target class lie below, and how many at most, each target score.
+"""How many scores of a non-target class lie below, and how many at most, each of some target scores.
 
-Few enough scores are simply sorted. The rest stream through a sieve. The range of the target scores is cut
-into buckets, and most non-targets fall into a bucket that holds no threshold. They are only counted there,
-by condition. Those that share a bucket with a threshold are kept, and placed exactly a batch at a time.
+Few enough scores are simply sorted. The rest stream through a sieve, which is a histogram by condition. Most
+non-targets fall into a bucket that holds no threshold, and are only counted there. Those that share a bucket
+with a threshold are set aside, and placed exactly a batch at a time.
 
-With one condition, a batch is sorted and merged with the thresholds. With several, each score belongs among
-two sets of thresholds, its own condition's and all of them, and is looked up in both.
+With several conditions, each of those belongs among two sets of thresholds, its own condition's and all of
+them, and is looked up in both.
 """
 
 from dataclasses import dataclass
@@ -16,15 +16,15 @@ import numpy as np
 from dskv import kernels
 from dskv.data.arrays import spans
 from dskv.engine import parallel
+from dskv.metrics.buckets import Buckets
 from dskv.metrics.indexed_scores import CONDITION_TYPE
 
 # Up to this many thresholds, NumPy ranks them in less time than numba takes to load.
 FEW_THRESHOLDS = 1 << 20
-# The limits on a sieve's buckets, and on the entries of a table that has buckets for each condition.
-BUCKETS, MOST_ENTRIES = 1 << 18, 1 << 20
-BUCKETS_FOR_EACH_THRESHOLD = 16
-# The size of a batch that is sorted, and of one that is looked up.
-KEPT_SCORES, LOOKED_UP_SCORES = 1 << 22, 1 << 18
+# The limits on the buckets that speed up a search among thresholds.
+MOST_ENTRIES, BUCKETS_FOR_EACH_THRESHOLD = 1 << 20, 4
+# Scores are sifted this many at a time, and those set aside are placed once they are as many.
+BATCH = 1 << 20
 
 
 class Ranks(NamedTuple):
@@ -52,105 +52,102 @@ def rank_sorted(ascending: np.ndarray, thresholds: np.ndarray) -> Ranks:
 
 
 @dataclass(frozen=True)
-class Sieve:
-    """The thresholds, and the buckets by which scores are placed among them. All tasks share one.
+class Tally:
+    """How often each of `size` places occurs, or its total weight. Those of two tasks add.
 
-    Bucket b starts at `low + b / scale`, and the first and the last have no outer bound. `buckets` has each
-    threshold's bucket, and `is_kept` says of each bucket whether its scores are kept. It has an extra
-    entry, for the NaNs. With several conditions, `lookups` find a score's place among all the thresholds and
-    among those of its condition.
+    It lists the `places`, with their `weights` if they have any, until `totals` for every place take less
+    room. So a short task's result is small, however many places there are.
     """
 
-    thresholds: np.ndarray
-    low: float
-    scale: float
-    buckets: np.ndarray
-    is_kept: np.ndarray
-    n_conditions: int
-    lookups: "tuple[_Lookup, _Lookup] | None"
+    size: int
+    places: tuple[np.ndarray, ...] = ()
+    weights: tuple[np.ndarray, ...] = ()
+    totals: np.ndarray | None = None
 
-    @classmethod
-    def around(cls, thresholds: np.ndarray, by_condition: list[np.ndarray]) -> "Sieve":
-        """The sieve for all the distinct target scores, and for those of each condition."""
-        n_buckets = min(BUCKETS, MOST_ENTRIES // len(by_condition))
-        low, scale = _bucket_scale(thresholds, n_buckets)
-        buckets = np.empty(len(thresholds), np.uint32)
-        kernels.bucket_indices(thresholds, low, scale, n_buckets, buckets)
-        is_kept = np.zeros(n_buckets + 1, bool)
-        is_kept[buckets] = True
-        lookups = None
-        if len(by_condition) > 1:
-            lookups = _Lookup.of([thresholds]), _Lookup.of(by_condition)
-            is_kept[n_buckets - 1] = True  # The few scores above the range are looked up as well.
-        return cls(thresholds, low, scale, buckets, is_kept, len(by_condition), lookups)
+    def __add__(self, other: "Tally") -> "Tally":
+        totals = self.totals if other.totals is None else other.totals
+        if self.totals is not None and other.totals is not None:
+            totals = self.totals + other.totals
+        both = Tally(self.size, self.places + other.places, self.weights + other.weights, totals)
+        return both if sum(map(len, both.places)) < self.size else Tally(self.size, totals=both.array())
 
-    def ranks(self, counts: list[np.ndarray], n_trials: int) -> list[Ranks]:
-        """The ranks of a class of `n_trials`, from the total of what the tasks' rankers gave.
+    def including(self, places: np.ndarray, weights: np.ndarray | None = None) -> "Tally":
+        """Return the tally with these places too."""
+        return self + Tally(self.size, (places,), () if weights is None else (weights,))
 
-        They are those of all its trials and then, if there are several conditions, those of the equalised
-        pool and of each condition.
-        """
-        if self.lookups is None:
-            below, at_most = counts[0].astype(np.int64, copy=False)
-            return [Ranks(below, at_most, n_trials)]
-        pooled, own = counts
-        gaps = [
-            pooled[:, 0].astype(np.int64),
-            pooled[:, 1],
-            *np.split(own, 2 * self.lookups[1].starts[1:, 0]),
-        ]
-        return [_ranks_from_gaps(each) for each in gaps]
-
-
-def _ranks_from_gaps(gaps: np.ndarray) -> Ranks:
-    """`gaps[2 * i]` counts the scores just below threshold i, and `gaps[2 * i + 1]` those equal to it."""
-    passed = np.cumsum(gaps[:-1])
-    return Ranks(passed[:-1:2].copy(), passed[1::2].copy(), passed[-1].item())
-
-
-def _bucket_scale(thresholds: np.ndarray, n_buckets: int) -> tuple[float, float]:
-    """Where the buckets start, and how many there are to a unit of score.
-
-    Any range gives exact counts. One that outliers do not stretch gives them quickly.
-    """
-    if not len(thresholds):
-        return 0.0, 1.0
-    limit = float(np.finfo(np.float32).max)
-    tail = len(thresholds) // 100
-    first, low, high, last = np.clip(thresholds[[0, tail, -1 - tail, -1]], -limit, limit).tolist()
-    spread = max(high - low, 1e-6 * abs(high), 1e-30)
-    start = max(first, low - 2 * spread) - spread / 64
-    stop = min(last, high + 2 * spread) + spread / 64
-    return start, n_buckets / (stop - start)
+    def array(self) -> np.ndarray:
+        """Return the total at each place."""
+        if self.totals is None:
+            totals = np.zeros(self.size, np.float64 if self.weights else np.int64)
+        else:
+            totals = self.totals.copy()
+        for part, places in enumerate(self.places):
+            weights = kernels.uniform(self.weights[part]) if self.weights else None
+            kernels.add_at(totals, kernels.uniform(places), weights)
+        return totals
 
 
 @dataclass(frozen=True)
 class _Lookup:
     """Runs of thresholds, end to end, each closed by a NaN so that the scores above it have a gap too.
 
-    Each run has its own buckets: `scales` has their `low` and `scale`, and `starts[run, bucket]` is the
-    place of the first threshold that is in no earlier bucket.
+    `starts[run, bucket]` is the place of the run's first threshold that is in no earlier bucket.
     """
 
     thresholds: np.ndarray
+    buckets: Buckets
     starts: np.ndarray
-    scales: np.ndarray
 
     @classmethod
-    def of(cls, runs: list[np.ndarray]) -> "_Lookup":
-        n_buckets = min(MOST_ENTRIES // len(runs), BUCKETS_FOR_EACH_THRESHOLD * max(map(len, runs)))
-        scales = np.array([_bucket_scale(run, n_buckets) for run in runs])
-        starts = np.empty((len(runs), n_buckets + 1), np.uint32)
+    def of(cls, runs: list[np.ndarray], pooled: np.ndarray) -> "_Lookup":
+        wanted = min(MOST_ENTRIES // len(runs), BUCKETS_FOR_EACH_THRESHOLD * max(map(len, runs)))
+        buckets = Buckets.around(pooled, wanted)
+        starts = np.zeros((len(runs), buckets.count + 1), np.uint32)
         offset = 0
-        for run, (low, scale), run_starts in zip(runs, scales, starts, strict=True):
-            run_starts[:] = offset
-            kernels.bucket_starts(run, low, scale, run_starts)
+        for run, run_starts in zip(runs, starts, strict=True):
+            run_starts[0] = offset
+            kernels.add_at(run_starts[1:], kernels.uniform(buckets.find(run)), None)
+            np.cumsum(run_starts, out=run_starts)
             offset += len(run) + 1
-        return cls(np.concatenate([np.append(run, run.dtype.type("nan")) for run in runs]), starts, scales)
+        return cls(np.concatenate([np.append(run, run.dtype.type("nan")) for run in runs]), buckets, starts)
 
-    def gaps(self, scores: np.ndarray, runs: np.ndarray) -> np.ndarray:
-        gaps = np.empty(len(scores), np.uint32)
-        kernels.find_gaps(scores, runs, self.thresholds, self.starts, self.scales, gaps)
+    def gaps(self, scores: np.ndarray, runs: np.ndarray | None) -> np.ndarray:
+        gaps = self.buckets.find(scores)
+        kernels.find_gaps(scores, runs, kernels.uniform(self.thresholds), kernels.uniform(self.starts), gaps)
+        return gaps
+
+
+@dataclass(frozen=True)
+class Sieve:
+    """The buckets and the thresholds of a pass. All of its tasks share one.
+
+    `marks` is 1 for each bucket that holds a threshold. `pooled` finds a score's place among all the
+    thresholds. With several conditions, `own` finds that among those of its condition.
+    """
+
+    buckets: Buckets
+    marks: np.ndarray
+    n_conditions: int
+    pooled: _Lookup
+    own: _Lookup | None
+
+    @classmethod
+    def of(cls, buckets: Buckets, thresholds: np.ndarray, by_condition: list[np.ndarray]) -> "Sieve":
+        """The sieve for some distinct target scores, and for those of them that each condition has."""
+        marks = np.zeros(buckets.count, np.uint32)
+        marks[buckets.find(thresholds)] = 1
+        own = _Lookup.of(by_condition, thresholds) if len(by_condition) > 1 else None
+        return cls(buckets, marks, len(by_condition), _Lookup.of([thresholds], thresholds), own)
+
+    def gaps_by_pool(self, tallies: tuple[Tally, ...]) -> list[np.ndarray]:
+        """The counts of the scores that were set aside, from the total of the rankers' tallies.
+
+        They are those of all trials and then, if there are several conditions, those of the equalised pool
+        and of each condition. Gap 2i is just below a pool's threshold i, and gap 2i + 1 is on it.
+        """
+        gaps = [tally.array() for tally in tallies]
+        if self.own is not None:
+            gaps += np.split(gaps.pop(), 2 * self.own.starts[1:, 0])
         return gaps
 
 
@@ -160,71 +157,40 @@ class Ranker:
     def __init__(self, sieve: Sieve, weights: np.ndarray) -> None:
         self.sieve = sieve
         self.weights = weights
-        # By bucket and condition: twice the count, plus one if the bucket's scores are kept.
-        self.table = np.empty((len(sieve.is_kept), sieve.n_conditions), np.uint32)
-        self.table[:] = sieve.is_kept[:, None]
+        # Twice each count, plus the bucket's mark. A task has at most 2**30 trials, so that fits.
+        self.table = np.tile(sieve.marks, (sieve.n_conditions, 1))
+        self.kept = np.empty(2 * BATCH, sieve.pooled.thresholds.dtype)
+        self.kept_conditions = np.empty(0 if sieve.own is None else len(self.kept), CONDITION_TYPE)
         self.n_kept = 0
-        self.counts: list[np.ndarray]
-        n_thresholds = len(sieve.thresholds)
-        if sieve.lookups is None:
-            # A merge visits every threshold, so a batch should have at least as many scores.
-            self.kept = np.empty(max(KEPT_SCORES, n_thresholds), sieve.thresholds.dtype)
-            self.kept_conditions = np.empty(0, CONDITION_TYPE)
-            # A task has at most 2**30 trials, so its counts fit in half the bytes.
-            self.counts = [np.zeros((2, n_thresholds), np.uint32)]
-        else:
-            self.kept = np.empty(LOOKED_UP_SCORES, sieve.thresholds.dtype)
-            self.kept_conditions = np.empty(len(self.kept), CONDITION_TYPE)
-            pooled, own = (2 * len(lookup.thresholds) for lookup in sieve.lookups)
-            self.counts = [np.zeros((pooled, 2)), np.zeros(own, np.int64)]
+        lookups = [sieve.pooled] if sieve.own is None else [sieve.pooled, sieve.pooled, sieve.own]
+        self.tallies = [Tally(2 * len(lookup.thresholds)) for lookup in lookups]
 
     def add(self, scores: np.ndarray, conditions: np.ndarray | None) -> None:
         """Count some scores. A NaN is no trial. `conditions` is None if there is only one."""
-        for part in spans(len(scores), len(self.kept) // 4):
-            if self.n_kept + part.stop - part.start > len(self.kept):
+        lines = kernels.uniform(self.sieve.buckets.lines)
+        for part in spans(len(scores), BATCH):
+            own = None if conditions is None else conditions[part]
+            room = self.kept[self.n_kept :], self.kept_conditions[self.n_kept :]
+            self.n_kept += kernels.sift(scores[part], own, lines, self.table, *room)
+            if self.n_kept >= BATCH:
                 self._place_kept()
-            self.n_kept += kernels.sift(
-                scores[part],
-                None if conditions is None else conditions[part],
-                self.sieve.low,
-                self.sieve.scale,
-                self.table,
-                self.kept[self.n_kept :],
-                self.kept_conditions[self.n_kept :],
-            )
 
-    def finish(self) -> list[np.ndarray]:
-        """Arrays that are added to those of the other tasks, and that `Sieve.ranks` then reads."""
+    def finish(self) -> tuple[np.ndarray, tuple[Tally, ...]]:
+        """The histogram by (condition, bucket), and the tallies for `Sieve.gaps_by_pool`."""
         self._place_kept()
-        sieve = self.sieve
-        # The table is reused, because fresh memory would cost a short task more than the arithmetic does.
-        only_counted = self.table[:-1]
-        only_counted >>= 1
-        only_counted *= ~sieve.is_kept[:-1, None]
-        if sieve.lookups is None:
-            passed = np.cumsum(only_counted[:, 0], out=only_counted[:, 0])
-            self.counts[0] += passed[sieve.buckets]
-            return self.counts
-        # A bucket without a threshold lies within one gap, so the lowest value in that gap stands for it.
-        buckets, conditions = np.nonzero(only_counted > 0)
-        with np.errstate(over="ignore"):
-            lowest = np.append(-np.inf, np.nextafter(sieve.thresholds, np.inf)).astype(sieve.thresholds.dtype)
-        scores = lowest[np.searchsorted(sieve.buckets, buckets)]
-        self._look_up(scores, conditions.astype(CONDITION_TYPE), only_counted[buckets, conditions])
-        return self.counts
+        self.table >>= 1
+        self.table[:, : kernels.NAN_BUCKETS] = 0
+        return self.table, tuple(self.tallies)
 
     def _place_kept(self) -> None:
-        scores = self.kept[: self.n_kept]
-        if self.sieve.lookups is None:
-            scores.sort()
-            kernels.add_ranks(scores, self.sieve.thresholds, *self.counts[0])
+        sieve, scores = self.sieve, self.kept[: self.n_kept]
+        found: list[tuple[np.ndarray, np.ndarray | None]]
+        if sieve.own is None:
+            scores.sort()  # The thresholds are then read in order, however many they are.
+            found = [(sieve.pooled.gaps(scores, None), None)]
         else:
-            self._look_up(scores, self.kept_conditions[: self.n_kept], np.ones(self.n_kept, np.uint32))
+            conditions, pooled = self.kept_conditions[: self.n_kept], sieve.pooled.gaps(scores, None)
+            own = sieve.own.gaps(scores, conditions)
+            found = [(pooled, None), (pooled, self.weights.take(conditions)), (own, None)]
+        self.tallies = [tally.including(*new) for tally, new in zip(self.tallies, found, strict=True)]
         self.n_kept = 0
-
-    def _look_up(self, scores: np.ndarray, conditions: np.ndarray, repeats: np.ndarray) -> None:
-        assert self.sieve.lookups is not None
-        pooled, own = self.sieve.lookups
-        pooled_gaps = pooled.gaps(scores, np.zeros_like(conditions))
-        own_gaps = own.gaps(scores, conditions)
-        kernels.add_gaps(pooled_gaps, own_gaps, conditions, repeats, self.weights, *self.counts)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Generic, Protocol
 
 import numpy as np
@@ -26,6 +27,8 @@ MOST_MASKED = 1 / 16
 LONG_LIST = 1 << 25
 # Comparing a column's speaker with this many rows' takes less time than sorting it.
 FEW_ROWS = 128
+# In a grid of up to this many cells, NumPy finds the targets in less time than numba takes to load.
+FEW_CELLS = 5_000_000
 
 
 class Piece(Protocol):
@@ -74,7 +77,6 @@ class KeyedArrays:
     classes: Rows
     origin: str = "the key"
     n_classes: int = len(CLASS_NAMES)
-    fewest_tasks: int = FEWEST_TASKS
 
     def has_spoofs(self) -> bool:
         """Whether any trial is spoofed."""
@@ -101,7 +103,7 @@ class KeyedArrays:
 
     def run(self, reduction: Reduction[Piece, Result], label: str, layout: Layout | None = None) -> Result:
         """Reduce all the runs of the arrays."""
-        task_trials = min(max(math.prod(self.scores.shape) // self.fewest_tasks, SMALLEST_TASK), LARGEST_TASK)
+        task_trials = min(max(math.prod(self.scores.shape) // FEWEST_TASKS, SMALLEST_TASK), LARGEST_TASK)
         tasks = [self._runs(task) for task in spans(self.scores.shape[0], self._rows_for(task_trials))]
         held_layout = None if layout is None else parallel.hold(layout)
         shared = parallel.share(self.scores), parallel.share(self.classes), self.n_classes, held_layout
@@ -201,15 +203,26 @@ class ListPiece(Piece):
 
 @dataclass(frozen=True)
 class KeyedMatrix:
-    """A grid of scores that are computed a tile at a time, with the key that its speakers give."""
+    """A grid of scores that are computed a tile at a time, with the key that its speakers give.
+
+    `renew` makes the matrix again, for passes that may come after its cluster has closed. `tile_shape` and
+    `cost` are those of `run_pass`.
+    """
 
     matrix: Matrix
     key: GridKey
     origin: str = "the key from the speaker labels"
+    renew: Callable[[], Matrix] | None = None
+    tile_shape: tuple[int, int] | None = None
+    cost: float = 1
 
     def class_sizes(self) -> tuple[int, ...]:
         """The number of trials of each class, by class code."""
         return self.key.class_sizes()
+
+    def renewed(self) -> "KeyedMatrix":
+        """The same scores, where this thread's work now runs."""
+        return self if self.renew is None else replace(self, matrix=self.renew())
 
     def run(
         self, reduction: Reduction["TilePiece", Result], label: str, layout: Layout | None = None
@@ -219,7 +232,7 @@ class KeyedMatrix:
         matrix = self.matrix.under(self.key.cells)
         # The tiles carry the rule, so the tasks' key need not.
         over_tiles = _OverTiles(reduction, replace(self.key, rule=None), layout)
-        return run_pass(matrix, over_tiles, label, self.key.triangle)
+        return run_pass(matrix, over_tiles, label, self.key.triangle, self.tile_shape, cost=self.cost)
 
 
 @dataclass(frozen=True)
@@ -240,56 +253,71 @@ class _OverTiles(Generic[Result]):
 
 def _tile_pieces(tiles: Iterator[Tile], key: GridKey, layout: GridLayout | None) -> Iterator["TilePiece"]:
     """Find each tile's targets by a join on the speaker, which costs far less than comparing all pairs."""
+    is_small = len(key.row_speakers) * len(key.column_speakers) <= FEW_CELLS
     sorted_span = None
     for tile in tiles:
         row_speakers = key.row_speakers[tile.rows]
         column_speakers = key.column_speakers[tile.columns]
-        if len(key.row_speakers) <= FEW_ROWS:
+        diagonal = tile.rows.start - tile.columns.start if key.triangle else -len(row_speakers)
+        if is_small or len(key.row_speakers) <= FEW_ROWS:
             matches = np.flatnonzero(row_speakers[:, None] == column_speakers)
             rows, columns = np.divmod(matches, len(column_speakers))
+            is_above = columns > rows + diagonal
+            same_speaker = rows[is_above], columns[is_above]
         else:
             if tile.columns != sorted_span:  # Successive tiles mostly share their columns.
                 sorted_span = tile.columns
                 order = np.argsort(column_speakers, kind="stable")
-                ascending = column_speakers[order]
-            # Each row matches a run of the sorted columns.
-            first = np.searchsorted(ascending, row_speakers)
-            counts = np.searchsorted(ascending, row_speakers, "right") - first
-            rows = np.repeat(np.arange(len(row_speakers)), counts)
-            columns = order[np.arange(len(rows)) + (first - np.cumsum(counts) + counts)[rows]]
-        if key.triangle:
-            is_above = rows + tile.rows.start < columns + tile.columns.start
-            rows, columns = rows[is_above], columns[is_above]
-        if tile.cells is not None and len(rows):
-            passes = tile.cells.passes(rows + tile.rows.start, columns + tile.columns.start)
-            rows, columns = rows[passes], columns[passes]
-        same_speaker = rows, columns
-        if len(key.left_out):
-            is_kept = ~key.is_left_out(rows + tile.rows.start, columns + tile.columns.start)
-            rows, columns = rows[is_kept], columns[is_kept]
-        yield TilePiece(tile, rows, columns, same_speaker, layout)
+                ascending = kernels.uniform(column_speakers[order], np.int32)
+            row_speakers = kernels.uniform(row_speakers, np.int32)
+            same_speaker = kernels.join_speakers(row_speakers, ascending, order, diagonal)
+        yield TilePiece(tile, key, same_speaker, layout, is_small)
 
 
 @dataclass(frozen=True)
 class TilePiece(Piece):
-    """A tile, with the `rows` and `columns` of its targets. Its other trials are non-targets.
+    """A tile, with the rows and columns of the cells that have the `same_speaker` on both sides.
 
-    `same_speaker` has the rows and columns of the targets and of the cells that the key leaves out.
+    Those are its targets, but for any that a rule or the key leaves out. Its other trials are non-targets.
     """
 
     tile: Tile
-    rows: np.ndarray
-    columns: np.ndarray
+    key: GridKey
     same_speaker: tuple[np.ndarray, np.ndarray]
     layout: GridLayout | None
+    is_of_small_grid: bool
+
+    @cached_property
+    def targets(self) -> tuple[np.ndarray, np.ndarray]:
+        """The rows and the columns of the targets."""
+        return self._trials_among(*self.same_speaker)
 
     def scores(self, class_code: int) -> np.ndarray:
         if class_code == TARGET:
-            return self.tile.at(self.rows, self.columns) if len(self.rows) else np.empty(0, np.float32)
+            return self._scores_at(*self.targets)
         assert class_code == NONTARGET
         scores = self.tile.dense()
-        scores[self.same_speaker] = np.nan
+        if self.is_of_small_grid:
+            scores[self.same_speaker] = np.nan
+        else:
+            kernels.blank_cells(scores, *self.same_speaker)
         return scores.ravel()
+
+    def sample(self, class_code: int, share: float) -> tuple[np.ndarray, np.ndarray | None]:
+        """The scores and the conditions of a random share of one class. Every run draws the same trials."""
+        tile = self.tile
+        random = np.random.default_rng([class_code, tile.rows.start, tile.columns.start])
+        n_cells = len(self.same_speaker[0]) if class_code == TARGET else math.prod(tile.shape)
+        places = np.sort(random.integers(max(n_cells, 1), size=random.poisson(share * n_cells)))
+        if class_code == TARGET:
+            rows, columns = (each[places] for each in self.same_speaker)
+        else:
+            rows, columns = np.divmod(places, tile.shape[1])
+            is_nontarget = self.key.classes_at(*self._in_grid(rows, columns)) == NONTARGET
+            rows, columns = rows[is_nontarget], columns[is_nontarget]
+        rows, columns = self._trials_among(rows, columns)
+        conditions = None if self.layout is None else self.layout.conditions_at(*self._in_grid(rows, columns))
+        return self._scores_at(rows, columns), conditions
 
     def conditions(self, class_code: int) -> np.ndarray | None:
         if self.layout is None:
@@ -306,12 +334,12 @@ class TilePiece(Piece):
     def condition_sizes(self, n_conditions: int) -> np.ndarray:
         assert self.layout is not None
         tile, outside = self.tile, self.tile.outside()
-        has_left_out = len(self.rows) < len(self.same_speaker[0])
+        has_left_out = len(self.targets[0]) < len(self.same_speaker[0])
         if outside is None and not has_left_out:
             return self.layout.sizes_in(tile.rows, tile.columns, n_conditions)
         is_trial = np.ones(tile.shape, bool) if outside is None else ~outside
         is_trial[self.same_speaker] = False
-        is_trial[self.rows, self.columns] = True
+        is_trial[self.targets] = True
         conditions = self.layout.conditions_in(tile.rows, tile.columns)
         return np.bincount(conditions[is_trial], minlength=n_conditions)
 
@@ -320,5 +348,21 @@ class TilePiece(Piece):
         rows = np.arange(self.tile.rows.start, self.tile.rows.stop, dtype=np.int32)
         columns = np.arange(self.tile.columns.start, self.tile.columns.stop, dtype=np.int32)
         if class_code == TARGET:
-            return rows[self.rows], columns[self.columns]
+            return rows[self.targets[0]], columns[self.targets[1]]
         return np.repeat(rows, len(columns)), np.tile(columns, len(rows))
+
+    def _in_grid(self, rows: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return rows + self.tile.rows.start, columns + self.tile.columns.start
+
+    def _trials_among(self, rows: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The cells that neither the rule nor the key leaves out."""
+        if self.tile.cells is not None and len(rows):
+            passes = self.tile.cells.passes(*self._in_grid(rows, columns))
+            rows, columns = rows[passes], columns[passes]
+        if len(self.key.left_out):
+            is_kept = ~self.key.is_left_out(*self._in_grid(rows, columns))
+            rows, columns = rows[is_kept], columns[is_kept]
+        return rows, columns
+
+    def _scores_at(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        return self.tile.at(rows, columns) if len(rows) else np.empty(0, np.float32)

@@ -4,9 +4,11 @@ A metric is named by its key, which is the same in `Result.metrics`, in the inte
 """
 
 import html
+import logging
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from decimal import ROUND_CEILING, Context
 from typing import TYPE_CHECKING, Any, TypedDict
 
 import numpy as np
@@ -93,7 +95,10 @@ class Result:
     cost
         The detection cost.
     curve
-        The exact ROC. `det` gives its corners.
+        The exact ROC. `det` gives its corners. That of a very large grid is abridged away from the metrics.
+    error_bounds
+        For a grid of over 10^9 trials, the most by which `eer_rocch` and `min_cllr` may be off, under those
+        keys. Each bound is proven, and under 1e-6. A metric that is not here is exact.
     min_dcfs
         The minDCF at each of the cost's priors.
     actual_rates
@@ -176,6 +181,7 @@ class Result:
     why_not_llr: str | None = field(default=None, compare=False)
     is_reversed: bool = field(default=False, compare=False)
     warnings: tuple[str, ...] = field(default=(), compare=False)
+    error_bounds: dict[str, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.equalised and self.conditions:
@@ -259,11 +265,19 @@ class Result:
     def det(self) -> Points:
         """Return every corner of the DET curve, as the arrays `threshold`, `p_miss` and `p_fa`.
 
+        If the curve is abridged, this scores the trials again, in memory that grows with the targets.
+
         >>> import dskv
         >>> dskv.evaluate([3, 1, 2, 0], [1, 1, 0, 0]).det().p_fa
         array([1. , 0.5, 0.5, 0. , 0. ])
         """
-        return self.curve.points()
+        curve = self.curve.complete()
+        if curve.ends is not None:
+            logging.getLogger("dskv").warning(
+                "This result was saved without its scores, so its DET curve has exact points but not every "
+                "corner. For all of them, evaluate the scores again."
+            )
+        return curve.points()
 
     def save_det(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write the corners of the DET curve as a table.
@@ -498,6 +512,8 @@ def _measured_values(result: Result) -> dict[str, Any]:
         "rough": rough_metrics(result),
         "unresolved_fa_rates": [rate for rate in result.miss_at_fa if not _is_resolved(result, rate)],
     }
+    if result.error_bounds:
+        values["error_bounds"] = result.error_bounds
     if intervals := result.intervals:
         values["intervals"] = intervals.bounds | vars(intervals.settings) | {"resampled": intervals.resampled}
     return values | _point_values(result)
@@ -567,6 +583,8 @@ def summary_lines(result: Result) -> list[Line]:
     for key, info in prior_infos(result.cost).items():
         own = result.cost.bayes_thresholds if info.needs_llr else np.atleast_1d(thresholds["min_dcf"])
         remarks[key] = _thresholds_text(own[result.cost.p_targets.index(info.prior)], is_bayes=info.needs_llr)
+    for key, bound in result.error_bounds.items():
+        remarks[key] += f"; within {_rounded_up(bound)} of the exact value"
     for key, threshold in result.spoofing_thresholds.items():
         remarks[key] = f"{result.added[key].definition}; {_thresholds_text(threshold)}"
     lines = [("Trials", f"{sum(class_counts(result, result).values()):,}", classes)]
@@ -604,6 +622,10 @@ def _metric_line(result: Result, key: str, remark: str) -> Line:
         remarks.append(f"rough: {reason}")
     text = "n/a" if value is None else format(value, style)
     return _name(result, key), text, "; ".join(filter(None, [*remarks, remark]))
+
+
+def _rounded_up(bound: float) -> str:
+    return f"{Context(2, ROUND_CEILING).create_decimal(bound):.1e}"
 
 
 def _miss_line(result: Result, rate: float) -> Line:

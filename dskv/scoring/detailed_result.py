@@ -161,7 +161,7 @@ def _analyse(
         n_conditions = max(len(names), draws.n_conditions)
         units = Units.of(draws.speakers, len(trials), n_conditions, draws.bootstrap.seed)
     bayes_thresholds = tuple(settings.cost.bayes_thresholds) if is_llr else ()
-    table = count_table(scores, bayes_thresholds, layout, len(names))
+    table = count_table(scores, bayes_thresholds, layout, len(names), settings.exact_points())
     result = summarise(table.overall[NONTARGET], settings)
     if by:
         result = _with_conditions(result, table, names, settings)

@@ -8,7 +8,7 @@ from dskv.data.key import NONTARGET, SPOOF
 from dskv.errors import InputError
 from dskv.metrics.counting import count_table
 from dskv.metrics.counts import Counts
-from dskv.metrics.definitions import MetricInfo, MetricSettings, MinDcf
+from dskv.metrics.definitions import HullEer, MetricInfo, MetricSettings, MinCllr, MinDcf
 from dskv.metrics.streams import KeyedArrays, KeyedScores
 from dskv.reports.result import Result, one_or_list
 
@@ -17,7 +17,7 @@ def measure(scores: KeyedScores, settings: MetricSettings, is_llr: bool = True) 
     """Count the errors of some scores, and compute the metrics. `is_llr` is False to skip actDCF and Cllr."""
     scores, settings = for_spoofs(scores, settings)
     bayes_thresholds = tuple(settings.cost.bayes_thresholds) if is_llr else ()
-    table = count_table(scores, bayes_thresholds)
+    table = count_table(scores, bayes_thresholds, wanted=settings.exact_points())
     result = summarise(table.overall[NONTARGET], settings)
     if not settings.thresholds:
         return result
@@ -59,6 +59,7 @@ def summarise(counts: Counts, settings: MetricSettings) -> Result:
     cost, curve, actual = settings.cost, counts.curve, counts.bayes_points
     misses = {rate: curve.miss_at(rate) for rate in settings.fa_rates}
     spoofs = counts.spoofed.curve if counts.spoofed else None
+    hull_errors = zip((HullEer.name, MinCllr.name), counts.hull_errors, strict=True)
     spoofing_thresholds = {}
     if settings.added:
         from dskv.metrics.spoofing import own_thresholds
@@ -82,6 +83,7 @@ def summarise(counts: Counts, settings: MetricSettings) -> Result:
         is_countermeasure=settings.is_countermeasure,
         asv=settings.asv,
         curve=curve,
+        error_bounds={key: error for key, error in hull_errors if error},
         min_dcfs=tuple(map(float, MinDcf.at_each_prior(counts, cost))),
         actual_rates=tuple(zip(actual.p_miss.tolist(), actual.p_fa.tolist(), strict=True)) if actual else (),
         added={key: MetricInfo.of(metric) for key, metric in settings.added.items()},

@@ -198,7 +198,7 @@ class ScoredGrid(ScoredTrials):
                 "every target trial tests a segment against itself, or a model made of it: "
                 "enrol on some of each speaker's segments, and test on the others"
             )
-        return KeyedMatrix(self.source.matrix(), key, self.trials.origin)
+        return KeyedMatrix(self.source.matrix(), key, self.trials.origin, renew=self.source.matrix)
 
     def batches(self, resolved: ResolvedTrials, with_classes: bool) -> Iterator[ScoreList]:
         grid = self.trials

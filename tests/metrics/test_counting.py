@@ -59,9 +59,8 @@ def assert_as_by_sorting(counts, scores, classes, other, weights):
 def test_three_classes_are_counted_in_every_pool(dtype, shares, n_conditions, streamed, monkeypatch):
     monkeypatch.setattr("dskv.metrics.streams.SMALLEST_TASK", 3000)
     monkeypatch.setattr("dskv.metrics.streams.PIECE_TRIALS", 300)
-    monkeypatch.setattr(score_ranks, "KEPT_SCORES", 200)
-    monkeypatch.setattr(score_ranks, "LOOKED_UP_SCORES", 200)
-    monkeypatch.setattr(score_ranks, "BUCKETS", 4096)
+    monkeypatch.setattr(score_ranks, "BATCH", 100)
+    monkeypatch.setattr(counting, "TRIALS_A_BUCKET", 5)
     if streamed:
         monkeypatch.setattr(counting, "FEW_NONTARGETS", 0)
         monkeypatch.setattr(counting, "FEW_FOR_EACH_TARGET", 0)

@@ -83,7 +83,7 @@ def test_the_paths_for_large_inputs_give_the_same_counts(shape, monkeypatch):
     monkeypatch.setattr(score_ranks, "FEW_THRESHOLDS", 50)
     assert oracles.figures(dskv.evaluate(scores, is_target)) == expected
     monkeypatch.setattr(counting, "FEW_NONTARGETS", 0)
-    monkeypatch.setattr(score_ranks, "KEPT_SCORES", 400)
+    monkeypatch.setattr(score_ranks, "BATCH", 200)
     assert oracles.figures(dskv.evaluate(scores, is_target)) == expected
 
 

@@ -1,0 +1,115 @@
+"""How the line of all scores is cut into the buckets of a histogram.
+
+Read as an integer, a float32 number's bits keep its order. Their top part picks one of 16,384 ranges, which
+together hold every number, and each range has its own density of buckets. So buckets can be fine where that
+matters and coarse elsewhere, no outlier stretches them, and their edges are known exactly. A float64 score
+goes where the float32 number just below it does.
+"""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from dskv import kernels
+
+# A place among the buckets is a fixed-point number with this many bits after the point.
+FRACTION_BITS = 32
+ZERO_KEY, INFINITY_BITS = 1 << 31, 0x7F800000
+LARGEST = float(np.finfo(np.float32).max)
+QUANTILES = 1024
+
+
+@dataclass(frozen=True)
+class Buckets:
+    """`count` buckets in ascending order. The first `kernels.NAN_BUCKETS` take the NaNs, and no number.
+
+    A score with the key k, in range r, is in bucket `(k * lines[r, 0] + lines[r, 1]) >> FRACTION_BITS`.
+    """
+
+    lines: np.ndarray
+    count: int
+
+    @classmethod
+    def of(cls, shares: np.ndarray) -> "Buckets":
+        """Return the buckets of which each range has its share. Several ranges may make up one bucket."""
+        size = 1 << kernels.RANGE_BITS
+        shares = np.append(kernels.NAN_BUCKETS, shares[1:].clip(0, size))
+        slopes = (shares * (2.0**FRACTION_BITS / size)).astype(np.uint64)
+        ends = np.cumsum(slopes * np.uint64(size))
+        # Unsigned numbers wrap around, so an offset may be negative.
+        offsets = ends - slopes * np.arange(size, size * (len(slopes) + 1), size, dtype=np.uint64)
+        return cls(np.stack([slopes, offsets], axis=1), int(ends[-1] >> np.uint64(FRACTION_BITS)) + 1)
+
+    @classmethod
+    def around(cls, ascending: np.ndarray, count: int) -> "Buckets":
+        """Return about `count` buckets among target scores, finest low down, where the non-targets are."""
+        return cls.of(count * shares_by_rank(ascending, power=1 / 4))
+
+    @property
+    def shares(self) -> np.ndarray:
+        """The number of buckets in each range."""
+        return self.lines[:, 0] * 2.0 ** (kernels.RANGE_BITS - FRACTION_BITS)
+
+    def find(self, scores: np.ndarray) -> np.ndarray:
+        """Return each score's bucket."""
+        found = np.empty(len(scores), np.uint32)
+        kernels.find_buckets(kernels.uniform(scores), kernels.uniform(self.lines), found)
+        return found
+
+    def first_keys(self) -> np.ndarray:
+        """Return the lowest key of each bucket, and then the key after the last."""
+        keys = np.empty(self.count + 1, np.int64)
+        kernels.find_first_keys(kernels.uniform(self.lines), keys)
+        return keys.clip(ZERO_KEY - INFINITY_BITS, ZERO_KEY + INFINITY_BITS + 1, out=keys)
+
+    def limits(self, buckets: np.ndarray, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
+        """Return the lowest and the highest score of this type that each of some buckets can hold."""
+        keys = self.first_keys()
+        lowest, next_keys = _numbers(keys[buckets]).astype(dtype), keys[1:][buckets]
+        if dtype == np.float32:
+            return lowest, _numbers(next_keys - 1)
+        following = _numbers(next_keys).astype(dtype)
+        return lowest, np.where(np.isnan(following), np.inf, np.nextafter(following, -np.inf))
+
+    def covering(self, lows: np.ndarray, highs: np.ndarray) -> np.ndarray:
+        """Return whether each bucket reaches into any of the intervals from `lows` to `highs`."""
+        starts, stops = (
+            np.bincount(places, minlength=self.count + 1)
+            for places in (self.find(lows), self.find(highs) + 1)
+        )
+        return np.cumsum(starts - stops)[:-1] > 0
+
+
+def shares_between(scores: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    """Share out among the ranges an amount that has reached `totals` at ascending scores, evenly between."""
+    scores = scores.astype(np.float64).clip(-LARGEST, LARGEST)
+    return np.diff(np.interp(_range_edges(), scores, totals))
+
+
+def shares_by_rank(ascending: np.ndarray, power: float = 1) -> np.ndarray:
+    """Return each range's share of some scores. A `power` below 1 gives the lowest more than their share."""
+    if not len(ascending):
+        return np.zeros(len(_range_edges()) - 1)
+    totals = np.linspace(0, 1, QUANTILES)
+    ranks = np.unique((totals ** (1 / power) * (len(ascending) - 1)).astype(np.intp))
+    scores = ascending[ranks].astype(np.float64).clip(-LARGEST, LARGEST)
+    # Without this margin, all that lies below the lowest score would share its bucket.
+    margin = (scores[-1] - scores[0]) / QUANTILES + 1e-6 * np.abs(scores).max() + 1e-30
+    totals = ((ranks + 1) / len(ascending)) ** power
+    totals = np.concatenate([[0], totals * (1 - 1 / 64) - totals[0] / 2, [1 - totals[0] / 2]])
+    return shares_between(np.concatenate([scores[:1] - margin, scores, scores[-1:] + margin]), totals)
+
+
+@cache
+def _range_edges() -> np.ndarray:
+    keys = np.arange(0, 2 * ZERO_KEY + 1, 1 << kernels.RANGE_BITS)
+    edges = _numbers(keys.clip(ZERO_KEY - INFINITY_BITS, ZERO_KEY + INFINITY_BITS))
+    return edges.astype(np.float64).clip(-2 * LARGEST, 2 * LARGEST)
+
+
+def _numbers(keys: np.ndarray) -> np.ndarray:
+    """The float32 number of each key. The key after that of infinity gives NaN."""
+    signed = keys - ZERO_KEY
+    bits = np.where(signed < 0, ZERO_KEY - signed, np.where(signed > INFINITY_BITS, ZERO_KEY - 1, signed))
+    return bits.astype(np.uint32).view(np.float32)
