@@ -20,10 +20,10 @@ from dskv.data.arrays import Rows, SelectedRows, spans
 from dskv.data.embeddings import Embeddings, naming_faults
 from dskv.data.ids import matches
 from dskv.engine import parallel
+from dskv.engine.packing import Spilled, spill
 from dskv.engine.parallel import Future
 from dskv.engine.routes import MODELS, TESTS, Route, VectorSizes, choose_route
 from dskv.engine.settings import active_client, is_too_large
-from dskv.engine.sharing import Spilled, spill
 from dskv.engine.stopping import check_cancelled
 from dskv.engine.tiles import Matrix, Side, block_spans, pieces_of
 from dskv.engine.vectors import persist_blocks, rows_from

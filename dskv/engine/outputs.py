@@ -1,8 +1,8 @@
 """Ways out for a whole matrix: into a store, as bands of rows, or as a Dask array."""
 
+import itertools
 import logging
-import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -11,14 +11,13 @@ import numpy as np
 from dskv.data.arrays import spans
 from dskv.data.contents import Contents
 from dskv.engine import graph, parallel
-from dskv.engine.admission import required_stores
 from dskv.engine.fingerprints import fingerprint
 from dskv.engine.graph import Call
 from dskv.engine.parallel import Future
 from dskv.engine.progress import Progress
 from dskv.engine.resuming import fingerprint_of_calls
-from dskv.engine.settings import active_client
-from dskv.engine.tiles import TILE_SHAPE, Block, Cells, Kernel, Matrix, Tile, block_spans, run_pass
+from dskv.engine.settings import active_client, total_threads
+from dskv.engine.tiles import TILE_SHAPE, Block, Cells, Kernel, Matrix, Side, Tile, block_spans, run_pass
 from dskv.engine.workdir import WorkDir
 from dskv.errors import InputError
 from dskv.io.locations import PathLike, located
@@ -30,6 +29,8 @@ if TYPE_CHECKING:
 BAND_TRIALS = 1 << 22
 # The longest side of a shard, or of a Dask array's chunk.
 LARGEST_PIECE = 4096
+# How many scores come back from a cluster at once, unless its threads need more in order to stay busy.
+GATHERED_TRIALS = 1 << 25
 logger = logging.getLogger("dskv")
 
 
@@ -45,8 +46,7 @@ def _at_most_a_block(shape: tuple[int, int], limits: tuple[int, int]) -> tuple[i
 
 def save_matrix(matrix: Matrix, triangle: bool, contents: Contents, path: PathLike, overwrite: bool) -> None:
     """Write a store of `contents` and the matrix. After a kill, the same job keeps its whole tiles."""
-    inputs = Call(fingerprint, matrix.kernel, matrix.rows.blocks, matrix.columns.blocks)
-    job = fingerprint(fingerprint_of_calls([inputs]), contents)
+    job = fingerprint(_fingerprint_of(matrix), contents)
     with create_store(path, contents, overwrite, job, keep=WorkDir.chosen() is not None) as store:
         is_resumed = (located(store.location) / "score").exists()
         if is_resumed:
@@ -98,12 +98,25 @@ class _Store:
 def dense_matrix(matrix: Matrix, triangle: bool) -> np.ndarray:
     """Return the whole matrix in memory, with NaN where there is no trial."""
     if active_client() is not None:
-        return parallel.compute_array(lazy_matrix(matrix, triangle))
+        return _gathered_matrix(matrix, triangle)
     has_gaps = triangle or matrix.cells is not None
     result: np.ndarray = (
         np.full(matrix.shape, np.nan, matrix.dtype) if has_gaps else np.empty(matrix.shape, matrix.dtype)
     )
     run_pass(matrix, _Store(result), "score", triangle, resumable=False)
+    return result
+
+
+def _gathered_matrix(matrix: Matrix, triangle: bool) -> np.ndarray:
+    """Fetch the matrix from a cluster a few pieces at a time, so that only this process holds it whole."""
+    result: np.ndarray = np.empty(matrix.shape, matrix.dtype)
+    places, calls = zip(*_pieces(matrix, triangle).values(), strict=True)
+    at_once = max(total_threads(), GATHERED_TRIALS // result[places[0]].size)
+    with Progress("score", len(calls)) as progress:
+        for wave in spans(len(calls), at_once):
+            for place, scores in zip(places[wave], graph.compute(calls[wave], "score"), strict=True):
+                result[place] = scores
+            progress.advance(wave.stop - wave.start)
     return result
 
 
@@ -135,30 +148,43 @@ def row_bands(matrix: Matrix, triangle: bool) -> Iterator[tuple[slice, np.ndarra
 
 
 def lazy_matrix(matrix: Matrix, triangle: bool) -> "Array":
-    """Return a Dask array whose chunks are scored when it is computed."""
+    """Return a Dask array whose chunks are scored when it is computed. The same scores get the same name."""
     import dask.array
-
-    def pieces(blocks: Sequence[Future[Block]], length: int) -> list[tuple[Future[Block], slice, slice]]:
-        return [
-            (block, part, slice(span.start + part.start, span.start + part.stop))
-            for block, span in zip(blocks, block_spans(length), strict=True)
-            for part in spans(span.stop - span.start, LARGEST_PIECE)
-        ]
 
     for scratch in filter(None, (matrix.rows.scratch, matrix.columns.scratch)):
         scratch.keep()
-    name = f"scores-{uuid.uuid4().hex}"
-    tasks = {}
+    name = f"scores-{fingerprint(_fingerprint_of(matrix), matrix.cells, triangle, matrix.dtype)}"
+    calls = {(name, *place): call for place, (_, call) in _pieces(matrix, triangle).items()}
+    chunks = tuple(
+        tuple(part.stop - part.start for _, part, _ in _pieces_of(side))
+        for side in (matrix.rows, matrix.columns)
+    )
+    return dask.array.Array(graph.lazy_tasks(calls, name), name, chunks, meta=np.empty((0, 0), matrix.dtype))
+
+
+def _fingerprint_of(matrix: Matrix) -> str:
+    return fingerprint_of_calls([Call(fingerprint, matrix.kernel, matrix.rows.blocks, matrix.columns.blocks)])
+
+
+def _pieces(matrix: Matrix, triangle: bool) -> dict[tuple[int, int], tuple[tuple[slice, slice], Call]]:
+    """By its row and column among the pieces, each piece's place in the matrix and the call that makes it."""
     cells = None if matrix.cells is None else parallel.hold(matrix.cells)
-    stores = required_stores(active_client())
-    rows, columns = (pieces(side.blocks, side.length) for side in (matrix.rows, matrix.columns))
-    for i, row in enumerate(rows):
-        for j, column in enumerate(columns):
-            blocks, parts, places = zip(row, column, strict=True)
-            call = Call(_dense_part, matrix.kernel, *blocks, parts, places, triangle, cells, matrix.dtype)
-            tasks[name, i, j] = graph.as_task((name, i, j), name, call, stores)
-    chunks = tuple(tuple(part.stop - part.start for _, part, _ in side) for side in (rows, columns))
-    return dask.array.Array(tasks, name, chunks, meta=np.empty((0, 0), matrix.dtype))
+    pieces = {}
+    rows, columns = _pieces_of(matrix.rows), _pieces_of(matrix.columns)
+    for (i, row), (j, column) in itertools.product(enumerate(rows), enumerate(columns)):
+        blocks, parts, places = zip(row, column, strict=True)
+        call = Call(_dense_part, matrix.kernel, *blocks, parts, places, triangle, cells, matrix.dtype)
+        pieces[i, j] = places, call
+    return pieces
+
+
+def _pieces_of(side: Side) -> list[tuple[Future[Block], slice, slice]]:
+    """Each piece's block, its part of that block, and its place in the side."""
+    return [
+        (block, part, slice(span.start + part.start, span.start + part.stop))
+        for block, span in zip(side.blocks, block_spans(side.length), strict=True)
+        for part in spans(span.stop - span.start, LARGEST_PIECE)
+    ]
 
 
 def _dense_part(

@@ -4,24 +4,22 @@ Each item is one task. `tiles` and `vectors` build on this module, for passes ov
 over runs of rows.
 
 An item or a shared argument may be a `Future` or a list of them; the task receives the values. Pass a large
-value as `hold(value)` and a large matrix as `share(matrix)`, so that it travels once and not with each task.
+value as `hold(value)` and a large matrix as `share(matrix)`, so that it is not packed anew for each step.
+
+Workers may share no disk or memory with the caller. So a task opens no path and writes into none of the
+caller's arrays: it uses what it is passed, such as a `StoredArray` or a `Scratch`, and returns its result.
 """
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
-
-import numpy as np
+from typing import Any, Protocol, TypeVar
 
 from dskv.data.arrays import Rows
 from dskv.engine import graph, sharing
 from dskv.engine.graph import Call
 from dskv.engine.reducing import reduce_in_waves
-from dskv.engine.settings import active_client, thread_count
-from dskv.scopes import thread_pool
-
-if TYPE_CHECKING:
-    from dask.array import Array
+from dskv.engine.settings import active_client
+from dskv.engine.watching import worker_addresses
 
 # How many results one merge takes.
 FAN_IN = graph.FAN_IN
@@ -129,29 +127,33 @@ def total(
     return reduce_in_waves(_calls(function, items, shared), added, label, resumable=False)
 
 
-def compute_array(array: "Array") -> np.ndarray:
-    """Return the values of a Dask array, computed where this thread's work runs."""
-    client = active_client()
-    if client is not None:
-        from dskv.engine.remote import compute_on_cluster
-
-        return compute_on_cluster(client, array)
-    with thread_pool(thread_count()) as pool:
-        return array.compute(scheduler="threads", pool=pool)
-
-
 def hold(value: Value) -> Future[Value]:
-    """Make a value available to many tasks. On a cluster, its large arrays travel by the work folder."""
-    if active_client() is None:
-        return value
-    return graph.persist([Call(sharing.thaw, sharing.freeze(value))], "load")[0]
+    """Make a value available to many tasks. On a cluster, each worker that needs it gets one copy."""
+    return value if active_client() is None else graph.persist([Call(_itself, value)], "load")[0]
 
 
 def share(matrix: Rows) -> Rows:
-    """Return a matrix that tasks can read rows from, wherever they run."""
-    if active_client() is None:
+    """Return a matrix that tasks can read slices of rows from, wherever they run.
+
+    Workers read a store or a file in place if they see it. Otherwise each worker gets the whole matrix, so
+    prefer `share_runs`.
+    """
+    client = active_client()
+    if client is None:
         return matrix
-    return sharing.reference(matrix)
+    if not worker_addresses(client):  # An adaptive cluster starts no worker until it has a task.
+        graph.compute([Call(_itself, None)], "start workers")
+    return sharing.shared(client, matrix)
+
+
+def share_runs(matrix: Rows, runs: Iterable[slice]) -> list[Rows]:
+    """Do as `share` does, for tasks that each read only within one of the runs. Rows keep their numbers."""
+    whole = share(matrix)
+    return [sharing.only(whole, run) for run in runs]
+
+
+def _itself(value: Value) -> Value:
+    return value
 
 
 def _calls(

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from dskv.engine.admission import UnfitWorker, check_workers, handle_refusal
+from dskv.engine.packing import Packer
 from dskv.engine.progress import Progress
 from dskv.engine.stopping import stop
 from dskv.engine.watching import Watch, reaching_scheduler
@@ -19,10 +20,11 @@ if TYPE_CHECKING:
 POLL_SECONDS, STOP_SECONDS = 0.5, 10.0
 
 
-def run_on_cluster(client: "Client", graph: dict, keys: list, progress: Progress, keep: bool) -> list[Any]:
-    """Return the futures of `keys` if `keep`, else their values."""
+def run_on_cluster(packer: Packer, graph: dict, keys: list, progress: Progress, keep: bool) -> list[Any]:
+    """Return the futures of `keys` if `keep`, else their values. `packer` packed the graph's arguments."""
     if not keys:
         return []
+    client = packer.client
     check_workers(client)
     name, token, _ = next(iter(graph))
     total = progress.done + sum(key[0] == name for key in graph)
@@ -31,8 +33,17 @@ def run_on_cluster(client: "Client", graph: dict, keys: list, progress: Progress
         progress.advance(total - unfinished - progress.done)
 
     with reaching_scheduler(client):
-        futures = client.get(graph, keys, sync=False)
-        results = _finish(client, futures, (name, token), report, keep)
+        futures, chunks = client.get(graph | packer.tasks, [keys, list(packer.unsent)], sync=False)
+        try:
+            results = _finish(client, futures, (name, token), report, keep)
+        except BaseException:
+            for chunk in chunks:  # Not cancelled, since another job may be waiting for the same ones.
+                chunk.release()
+            raise
+    for (sent, number), chunk in zip(packer.unsent.values(), chunks, strict=True):
+        sent.chunks[number] = chunk
+    if keep:
+        packer.keep_for(futures)
     report(0)
     return results
 

@@ -1,5 +1,6 @@
 """A long reduction's progress, kept in the work folder under a fingerprint of all its inputs."""
 
+import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -9,6 +10,7 @@ from dskv.engine import graph
 from dskv.engine.fingerprints import fingerprint
 from dskv.engine.graph import Call
 from dskv.engine.settings import setting
+from dskv.engine.sharing import SharedRows
 from dskv.engine.workdir import WorkDir
 
 SAVE_EVERY_SECONDS = 2.0
@@ -55,8 +57,12 @@ def fingerprint_of_calls(calls: Sequence[Call]) -> str:
     """Return a fingerprint of the calls and their arguments, each of which is hashed once, where it is."""
     arguments = [[part for argument in call.arguments for part in _parts(argument)] for call in calls]
     distinct = {id(part): part for parts in arguments for part in parts}
-    found = graph.compute([Call(fingerprint, part) for part in distinct.values()], "hash")
-    hashes = dict(zip(distinct, found, strict=True))
+    hashes: dict[int, str] = {}
+    for here in (True, False):
+        keys = [key for key, part in distinct.items() if _is_here(part) == here]
+        if keys:
+            found = graph.compute([Call(fingerprint, distinct[key]) for key in keys], "hash", here=here)
+            hashes.update(zip(keys, found, strict=True))
     return fingerprint(
         [call.function for call in calls], [[hashes[id(part)] for part in parts] for parts in arguments]
     )
@@ -74,4 +80,9 @@ def tidied_on_success() -> Iterator[None]:
 
 
 def _parts(argument: object) -> list[object]:
-    return argument if type(argument) is list else [argument]
+    parts = argument if type(argument) is list else [argument]
+    return [part.source if isinstance(part, SharedRows) else part for part in parts]
+
+
+def _is_here(value: object) -> bool:
+    return not isinstance(value, getattr(sys.modules.get("distributed"), "Future", ()))

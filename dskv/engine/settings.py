@@ -86,8 +86,14 @@ def _default_client() -> "Client | None":
 
 
 def _users_client() -> "Client | None":
-    """The default client, if the user made it."""
-    client = _default_client()
+    """The client that Dask is set to use, if the user made it."""
+    if "distributed" not in sys.modules:
+        return None
+    chosen = sys.modules["dask.config"].get("scheduler", None)
+    chosen = getattr(chosen, "__self__", chosen)  # A client's `get` stands for that client.
+    if isinstance(chosen, sys.modules["distributed"].Client):
+        return chosen
+    client = _default_client() if chosen in (None, "dask.distributed", "distributed") else None
     if client is not None and client in _displaced:
         client = _displaced[client]
     return None if client is None or client.status == "closed" else client
@@ -95,9 +101,10 @@ def _users_client() -> "Client | None":
 
 def thread_count() -> int:
     """Return how many threads this process may keep busy."""
+    import dask.config
     from dask.system import CPU_COUNT
 
-    return int(setting("threads", CPU_COUNT))
+    return int(setting("threads", dask.config.get("num_workers", None) or CPU_COUNT))
 
 
 def total_threads() -> int:

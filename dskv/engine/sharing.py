@@ -1,74 +1,229 @@
-"""Passing values between the processes of a cluster, with their large arrays in the work folder."""
+"""Giving the workers of a cluster the rows of a matrix that the client has.
 
-import io
-import pickle
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+Workers read in place what they see. Anything else is sent in chunks, each the result of a task that asks the
+client for it. So Dask passes a chunk on between workers, and fetches it again only if all its copies are
+lost. The workers keep the chunks for as long as the caller's program keeps the matrix.
+"""
+
+import bisect
+import itertools
+import math
+import uuid
+import weakref
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dskv.data.arrays import Rows
-from dskv.engine.admission import check_workers
+from dskv.data.arrays import Rows, SelectedRows, spans
+from dskv.engine import relay
 from dskv.engine.fingerprints import fingerprint
-from dskv.engine.settings import active_client
-from dskv.engine.workdir import Scratch, WorkDir
+from dskv.engine.places import Folder, Place, places_of, sees, workers_see
+from dskv.engine.workdir import MEMORY_BYTES, Scratch, WorkDir
+from dskv.errors import InputError
 from dskv.io.stores.store import StoredArray
+
+if TYPE_CHECKING:
+    from dask.array import Array
+    from distributed import Client, Future
 
 # An array up to this size travels inside a task.
 INLINE_BYTES = 64 << 10
+CHUNK_BYTES = 8 << 20
+# The chunks of a caller's Dask array are kept if it is no larger than this, and else computed for each pass.
+KEPT_BYTES = 1 << 30
+
+
+@dataclass(eq=False)
+class Input:
+    """Values that workers may ask the client for by `name`. `sources` are matrices that have them.
+
+    `chunks` are the futures of the runs of rows that were sent, by their numbers. `copy` is set instead if
+    the values were copied to a work folder that the workers see, and `lazy` if Dask computes them.
+    """
+
+    runs: list[slice]
+    name: str = field(default_factory=lambda: uuid.uuid4().hex)
+    sources: "weakref.WeakValueDictionary[int, Any]" = field(default_factory=weakref.WeakValueDictionary)
+    checksums: dict[tuple, int] = field(default_factory=dict)
+    chunks: "dict[int, Future]" = field(default_factory=dict)
+    copy: StoredArray | None = None
+    lazy: "Array | None" = None
+
+
+# In a client's process: the inputs by name, by client and contents, and by client and source. The last
+# keeps an input until its sources have gone.
+_by_name: "weakref.WeakValueDictionary[str, Input]" = weakref.WeakValueDictionary()
+_by_contents: "weakref.WeakValueDictionary[tuple[str, str], Input]" = weakref.WeakValueDictionary()
+_by_source: dict[tuple[str, int], Input] = {}
 
 
 @dataclass(frozen=True)
-class Spilled:
-    """A task's result whose arrays wait in scratch space. A later task receives the value itself."""
+class SharedRows:
+    """A matrix as the client passes it to tasks. They receive something else that reads like it.
 
-    frozen: bytes
+    With `places`, workers read `source` there. Without, a task gets the chunks of `input` that hold its
+    `rows`, which by default are all.
+    """
 
+    source: Rows
+    input: Input
+    places: Sequence[Place] = ()
+    rows: slice | None = None
 
-def spill(value: object, scratch: Scratch) -> Spilled:
-    """Move the arrays of a task's result out of the worker's memory."""
-    return Spilled(freeze(value, scratch.put))
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.source.shape
 
+    @property
+    def dtype(self) -> np.dtype:
+        return self.source.dtype
 
-def reference(array: Rows) -> Rows:
-    """Return something small that gives workers the rows of `array`."""
-    if isinstance(array, np.ndarray) and array.nbytes <= INLINE_BYTES:
-        return np.array(array)
-    if not isinstance(array, StoredArray):
-        array = WorkDir.current().array(fingerprint(array), lambda: array)
-    _require_visible(array)
-    return array
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        return self.source[rows]
 
-
-def freeze(value: object, put: Callable[[np.ndarray], Rows] = reference) -> bytes:
-    """Serialise a value for a task, with `put` storing its large arrays. The bytes never reach a file."""
-    import cloudpickle  # It can send the classes and functions that a notebook defines.
-
-    class Freezer(cloudpickle.Pickler):
-        def persistent_id(self, part: object) -> Rows | None:
-            if isinstance(part, StoredArray) and put is reference:
-                _require_visible(part)
-            if isinstance(part, np.ndarray) and part.nbytes > INLINE_BYTES and part.dtype.kind in "biuf":
-                return put(part)
-            return None
-
-    buffer = io.BytesIO()
-    Freezer(buffer, pickle.HIGHEST_PROTOCOL).dump(value)
-    return buffer.getvalue()
+    def chunk_numbers(self) -> range:
+        """Return the numbers of the chunks that a task needs."""
+        runs = self.input.runs
+        if self.rows is None:
+            return range(len(runs))
+        first = bisect.bisect_right(runs, self.rows.start, key=lambda run: run.start) - 1
+        last = bisect.bisect_left(runs, self.rows.stop, key=lambda run: run.start)
+        return range(first, max(first + 1, last))
 
 
-def _require_visible(array: StoredArray) -> None:
-    client = active_client()
-    if client is not None:
-        check_workers(client, array.location)
+@dataclass(frozen=True)
+class Chunks:
+    """A matrix as a task sees it, of which it holds only the consecutive `parts` from the row `first` on."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    first: int
+    parts: Sequence[np.ndarray]
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        start, stop, step = rows.indices(self.shape[0])
+        pieces, top = [], self.first
+        for part in self.parts:
+            if top < stop and start < top + len(part):
+                pieces.append(part[max(start - top, 0) : stop - top])
+            top += len(part)
+        assert start >= stop or (self.first <= start and stop <= top), "a task read beyond its own rows"
+        values = pieces[0] if len(pieces) == 1 else np.concatenate(pieces or [self.parts[0][:0]])
+        return values[::step]
 
 
-def thaw(frozen: bytes) -> Any:
-    """Return the value that `freeze` serialised, with its arrays in memory."""
+@dataclass(frozen=True)
+class RowsInPlace:
+    """A matrix in files, as a task sees it. A worker that does not see them asks for the input `name`."""
 
-    class Thawer(pickle.Unpickler):
-        def persistent_load(self, array: StoredArray) -> np.ndarray:
-            return array[...]
+    source: Rows
+    places: Sequence[Place]
+    name: str
 
-    return Thawer(io.BytesIO(frozen)).load()
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.source.shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.source.dtype
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        return self.source[rows] if all(map(sees, self.places)) else fetch(self.name, rows)
+
+
+def shared(client: "Client", matrix: Rows) -> Rows:
+    """Return what to pass to the tasks of `client`, so that they can read rows of `matrix`."""
+    if isinstance(matrix, SharedRows) or (isinstance(matrix, StoredArray) and matrix.version is None):
+        return matrix  # Each worker finds its own way to scratch space.
+    if _size(matrix) and (lazy := _dask_array(matrix)) is not None:
+        return SharedRows(matrix, _lazy_input(client, matrix, lazy))
+    if _size(matrix) <= INLINE_BYTES:
+        return np.array(matrix[:])
+    places = places_of(matrix)
+    if places and workers_see(client, places):
+        return SharedRows(matrix, _input(client, matrix, f"in place {id(matrix)}"), places)
+    rows = sent(client, matrix)
+    if _size(matrix) > MEMORY_BYTES and not rows.input.chunks and rows.input.copy is None:
+        rows.input.copy = _copy_in_work_folder(client, matrix)
+    return rows
+
+
+def sent(client: "Client", matrix: Rows) -> SharedRows:
+    """Return `matrix` as chunks for the workers of `client`, who may have them already."""
+    return SharedRows(matrix, _input(client, matrix, fingerprint(matrix)))
+
+
+def only(matrix: Rows, rows: slice) -> Rows:
+    """Return a shared matrix for a task that reads no more than these rows of it."""
+    return replace(matrix, rows=rows) if isinstance(matrix, SharedRows) and not matrix.places else matrix
+
+
+def fetch(name: str, rows: slice) -> np.ndarray:
+    """Return rows of the input `name`, from the client."""
+    return relay.ask(_read, name, rows)
+
+
+def _input(client: "Client", matrix: Rows, contents: str) -> Input:
+    found = _by_contents.get((client.id, contents))
+    if found is None:
+        rows_a_chunk = max(1, CHUNK_BYTES * matrix.shape[0] // _size(matrix))
+        found = Input(spans(matrix.shape[0], rows_a_chunk))
+        _by_contents[client.id, contents] = _by_name[found.name] = found
+    key = client.id, id(matrix)
+    if key in _by_source:  # Its values may have been changed since.
+        del _by_source[key].sources[id(matrix)]
+    else:
+        weakref.finalize(matrix, _by_source.pop, key, None)
+    _by_source[key] = found
+    found.sources[id(matrix)] = matrix
+    return found
+
+
+def _dask_array(matrix: Rows) -> "Array | None":
+    if isinstance(matrix, SelectedRows):
+        source = _dask_array(matrix.source)
+        return None if source is None else source[matrix.rows]
+    return getattr(matrix, "dask_array", None)
+
+
+def _lazy_input(client: "Client", matrix: Rows, array: "Array") -> Input:
+    import dask
+
+    found = _input(client, matrix, array.name)
+    if found.lazy is None:
+        (found.lazy,) = dask.optimize(array.rechunk(dict.fromkeys(range(1, array.ndim), -1)))
+        ends = itertools.accumulate(found.lazy.chunks[0], initial=0)
+        found.runs = [slice(*run) for run in itertools.pairwise(ends)]
+    return found
+
+
+def _copy_in_work_folder(client: "Client", matrix: Rows) -> StoredArray | None:
+    """Spare the workers' memory a large matrix, if they see the work folder."""
+    scratch = Scratch("input")
+    if not workers_see(client, [Folder(str(WorkDir.current().path))]):
+        return None
+    copy = scratch.store(matrix)
+    scratch.keep(owner=copy)
+    return copy
+
+
+def _read(name: str, rows: slice) -> np.ndarray:
+    found = _by_name.get(name)
+    sources = [] if found is None else list(found.sources.values())
+    if found is not None and sources:
+        values = np.array(sources[-1][rows], order="C")
+        checksum = zlib.crc32(values.data)
+        if found.checksums.setdefault((rows.start, rows.stop, rows.step), checksum) == checksum:
+            return values
+    raise InputError(
+        "the workers need an array again, but the program has changed or deleted it since the job began: "
+        "run the job again"
+    )
+
+
+def _size(matrix: Rows) -> int:
+    return math.prod(matrix.shape) * matrix.dtype.itemsize

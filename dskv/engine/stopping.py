@@ -29,6 +29,11 @@ def stoppable(token: str) -> Iterator[None]:
             _running[thread] = outer
 
 
+def is_in_task() -> bool:
+    """Return whether this thread is running one of dskv's calls."""
+    return threading.get_ident() in _running
+
+
 def check_cancelled() -> None:
     """Raise `Stopped` if this task's result is no longer wanted. A long task should call it often."""
     if _running.get(threading.get_ident()) in _stopped:

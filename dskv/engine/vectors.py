@@ -13,7 +13,7 @@ import numpy as np
 
 from dskv.data.arrays import Rows, spans
 from dskv.data.embeddings import checked
-from dskv.engine import graph, parallel
+from dskv.engine import graph, parallel, sharing
 from dskv.engine.graph import Call
 from dskv.engine.parallel import Future, Reduction, Result, Value
 from dskv.engine.reducing import bundle_size
@@ -45,7 +45,8 @@ def map_rows(
     label: str,
 ) -> list[Result]:
     """Return `function(vectors[run], run, *shared)` for each run."""
-    return parallel.map(_on_run, runs, shared=(parallel.share(vectors), function, *shared), label=label)
+    parts = parallel.share_runs(vectors, runs)
+    return parallel.map(_on_run, runs, parts, shared=(function, *shared), label=label)
 
 
 def persist_rows(
@@ -57,7 +58,8 @@ def persist_rows(
     label: str,
 ) -> list[Future[Result]]:
     """Do as `map_rows` does, but leave the results where later tasks will run."""
-    return parallel.persist(_on_run, runs, shared=(parallel.share(vectors), function, *shared), label=label)
+    parts = parallel.share_runs(vectors, runs)
+    return parallel.persist(_on_run, runs, parts, shared=(function, *shared), label=label)
 
 
 def persist_blocks(
@@ -76,10 +78,12 @@ def persist_blocks(
     vectors = parallel.share(vectors)
     count = sum(map(len, blocks))
     bundle = bundle_size(count, most=count // FEWEST_BUNDLES)
-    groups = [
-        [Call(_on_runs, tuple(runs[part]), vectors, function, *shared) for part in spans(len(runs), bundle)]
-        for runs in blocks
-    ]
+
+    def call(runs: Sequence[slice]) -> Call:
+        part = sharing.only(vectors, slice(runs[0].start, runs[-1].stop))
+        return Call(_on_runs, tuple(runs), part, function, *shared)
+
+    groups = [[call(runs[part]) for part in spans(len(runs), bundle)] for runs in blocks]
     return graph.persist_joined(groups, join, label)
 
 
@@ -95,8 +99,8 @@ def reduce_rows(
     return parallel.reduce(
         _OverStrips(reduction),
         runs,
+        parallel.share_runs(vectors, runs),
         read=_unread_run,
-        shared=(parallel.share(vectors),),
         label=label,
         resumable=resumable,
     )

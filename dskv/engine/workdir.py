@@ -18,6 +18,7 @@ from typing import Any, TypeVar
 from dskv.data.arrays import Rows
 from dskv.data.contents import Contents
 from dskv.engine.codec import from_bytes, to_bytes
+from dskv.engine.places import Folder, RelayedArray, sees, where_seen
 from dskv.engine.settings import active_client, setting
 from dskv.errors import InputError
 from dskv.io.locations import is_url, located, names_in, reaching, remove_files, temporary_folder
@@ -33,7 +34,7 @@ MEMORY_BYTES = 512 << 20
 
 @dataclass(frozen=True)
 class WorkDir:
-    """A local folder or a URL that keeps arrays and other values by name. Tasks may use it too.
+    """A local folder or a URL that keeps arrays and other values by name. Tasks may use it if it `is_seen`.
 
     A name must change with all that its value depends on, so end it with a `fingerprint`.
     """
@@ -59,6 +60,10 @@ class WorkDir:
     def current(cls) -> "WorkDir":
         """Return the chosen work folder, or else a temporary one that goes when this process ends."""
         return cls.chosen() or cls(temporary_folder())
+
+    def is_seen(self) -> bool:
+        """Return whether this process can use the folder. A worker may have another at that path, or none."""
+        return sees(Folder(str(self.path)))
 
     def array(self, name: str, make: Callable[[], Rows]) -> StoredArray:
         """Return a reference to the array `name`, which `make` supplies the first time."""
@@ -115,7 +120,8 @@ class Scratch:
 
     It is a folder inside the work folder, named after `purpose`. If the arrays' `size` in bytes is known to
     be small, and the tasks are threads, they stay in memory. A task on a worker gets a copy that clears
-    nothing. If the process is killed, the next job that needs scratch space removes the folder.
+    nothing, and that goes through the client if the worker does not see the folder. If the process is killed,
+    the next job that needs scratch space removes the folder.
     """
 
     def __init__(self, purpose: str, size: float = math.inf) -> None:
@@ -133,7 +139,12 @@ class Scratch:
 
     def store(self, values: Rows) -> StoredArray:
         """Write an array to the folder."""
-        return self._folder().array(uuid.uuid4().hex, lambda: values)
+        folder = self._folder()
+        return RelayedArray.of(where_seen(Folder(str(folder.path)), _stored, folder, values))
+
+    def is_seen(self) -> bool:
+        """Return whether this process reaches the folder by itself."""
+        return self._folder().is_seen()
 
     def writer(self) -> StoreWriter:
         """Return a new store, for arrays that tasks fill a part at a time."""
@@ -150,3 +161,7 @@ class Scratch:
     def _folder(self) -> WorkDir:
         assert self.workdir is not None, "scratch space of a known, small size has no folder"
         return self.workdir
+
+
+def _stored(folder: WorkDir, values: Rows) -> StoredArray:
+    return folder.array(uuid.uuid4().hex, lambda: values)

@@ -5,14 +5,16 @@ import os
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from dskv.engine.places import where_seen
 from dskv.errors import InputError, option
 from dskv.frontend.headers import SPHERE_HEADER_BYTES, length_fault
+from dskv.io.file_identity import OpenedFile
 
 MAX_HOURS = 4
 LOWEST_RATE, HIGHEST_RATE = 4000, 384_000
@@ -56,12 +58,25 @@ class Recording:
     channel: int | None = None
     start: float = 0.0
     end: float | None = None
+    file: OpenedFile | None = field(default=None, repr=False)
 
     def __str__(self) -> str:
         return f"the recording {self.id!r} ({self.path})"
 
+    def identified(self) -> "Recording":
+        """Note which file this is, so that a worker that has another there, or none, asks this process."""
+        file = replace(OpenedFile.of(self.path), path=Path(self.path))
+        return self if file.version is None else replace(self, file=file)  # Perhaps only the workers have it.
+
     def probe(self) -> tuple[float, int]:
         """Its seconds and its sample rate, if its header is sound. Call it before `read`."""
+        return self._probe() if self.file is None else where_seen(self.file, self._probe)
+
+    def read(self, rate: int) -> np.ndarray:
+        """Return the samples of its channel, at this sample rate."""
+        return self._read(rate) if self.file is None else where_seen(self.file, self._read, rate)
+
+    def _probe(self) -> tuple[float, int]:
         with _as_bad_audio():
             if not stat.S_ISREG(Path(self.path).stat().st_mode):
                 raise BadAudio("is not a plain file")
@@ -77,8 +92,7 @@ class Recording:
                         raise BadAudio(fault)
                     return len(self._span(sound)) / sound.samplerate, sound.samplerate
 
-    def read(self, rate: int) -> np.ndarray:
-        """Return the samples of its channel, at this sample rate."""
+    def _read(self, rate: int) -> np.ndarray:
         with _as_bad_audio(), soundfile().SoundFile(os.fsencode(self.path)) as sound:
             self._check(sound)
             span = self._span(sound)

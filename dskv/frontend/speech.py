@@ -16,6 +16,7 @@ import polars as pl
 from dskv.data.arrays import Rows, spans
 from dskv.data.embeddings import Embeddings
 from dskv.engine import parallel
+from dskv.engine.settings import active_client
 from dskv.engine.stopping import check_cancelled
 from dskv.engine.workdir import Scratch
 from dskv.errors import InputError, option
@@ -205,6 +206,8 @@ class Audio:
     ) -> "Audio":
         """Read every header, so that most faults show before the long work. This settles the sample rate."""
         soundfile()
+        if active_client() is not None:
+            recordings = [recording.identified() for recording in recordings]
         batches = [tuple(recordings[run]) for run in spans(len(index), PROBES_A_TASK)]
         found = list(itertools.chain(*parallel.map(_probe, batches, shared=(skip_bad,), label="check audio")))
         index, kept = _without_faults(index, found)
@@ -257,7 +260,6 @@ def _gathered(speech: Speech) -> Features:
     scratch = Scratch("features", 4 * speech.dim * speech.lengths.sum())
     index, results = speech.map(frame_runs(speech.lengths), "compute features", _put_frames, scratch)
     parts, lengths = zip(*results, strict=True)
-    parallel.share(parts[0])  # Refuses a work folder that the workers do not all see.
     return Features.of(index, np.concatenate(lengths), JoinedRows(parts, scratch), speech.settings)
 
 

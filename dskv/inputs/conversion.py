@@ -71,7 +71,7 @@ def _read_embeddings(value: object, role: str) -> Embeddings:
         value = value.to_list()
     elif isinstance(value, Iterator | ValuesView):
         value = list(value)
-    vectors = as_rows(value, role)
+    vectors = as_rows(value, role, is_lazy=True)
     if isinstance(vectors, np.ndarray):
         vectors = one_vector_a_row(vectors, role, ids)
     if ids is None:

@@ -2,7 +2,6 @@
 
 import uuid
 import weakref
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,7 +16,6 @@ from dskv.data.trials import CONDITION_PREFIX, TrialList
 from dskv.errors import InputError
 
 if TYPE_CHECKING:
-    import dask.array
     import xarray
 
 LOAD_BYTES = 1 << 30
@@ -79,6 +77,8 @@ def _values(array: Rows) -> Rows:
         return array
     if type(array.embeddings.vectors) is np.ndarray:
         return array[:]
+    if hasattr(array.embeddings.vectors, "dask_array"):
+        return array.embeddings.vectors.dask_array.astype(array.dtype)
     import dask.array
 
     name = f"vectors-{uuid.uuid4().hex}"
@@ -120,42 +120,24 @@ def embeddings_from_dataset(dataset: "xarray.Dataset | xarray.DataArray", origin
     left_out = vector.encoding.get("left_out")
     if left_out is not None:  # Joining Datasets can bring some of them back.
         left_out = left_out.filter(positions(left_out, ids) < 0)
-    vectors = as_rows(vector.data, origin)
+    vectors = as_rows(vector.data, origin, is_lazy=True)
     left_out_speakers = vector.encoding.get("left_out_speakers")
     return Embeddings(ids, vectors, pl.DataFrame(columns), origin, left_out, left_out_speakers)
 
 
-def as_rows(values: Any, what: str = "the vectors") -> Rows:
-    """Any array as something to read rows from. A large Dask array is computed a run at a time."""
+def as_rows(values: Any, what: str, is_lazy: bool = False) -> Rows:
+    """Any array as something to read rows from. A Dask array stays lazy if it is large.
+
+    With `is_lazy`, so does a matrix of any size.
+    """
     if not hasattr(values, "dask"):
         return as_array(values, what)
     if (source := _sources.get(values.name)) is not None:
         return source.embeddings.vectors
+    from dskv.engine.lazy_rows import DaskRows, computed
+
     if not np.isfinite(values.size):
         values = values.compute_chunk_sizes()
-    if values.nbytes > LOAD_BYTES:
-        return _DaskRows(values)
-    from dskv.engine.parallel import compute_array
-
-    return as_array(compute_array(values), what)
-
-
-@dataclass(frozen=True)
-class _DaskRows:
-    """A Dask array that is too large to compute whole."""
-
-    array: "dask.array.Array"
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.array.shape
-
-    @property
-    def dtype(self) -> np.dtype:
-        return self.array.dtype
-
-    def __getitem__(self, rows: slice | tuple[slice, slice]) -> np.ndarray:
-        from dskv.engine.settings import active_client
-
-        # On threads this runs inside a task, which must not start a pool of its own.
-        return self.array[rows].compute(scheduler=active_client() or "sync")
+    if values.nbytes > LOAD_BYTES or (is_lazy and values.ndim == 2):
+        return DaskRows(values)
+    return as_array(computed(values), what)

@@ -13,7 +13,6 @@ from distributed import Client
 
 import dskv
 from dskv.engine import graph
-from dskv.engine.admission import check_workers
 from dskv.engine.graph import Call
 from dskv.scopes import thread_pool
 from tests.deploy import support
@@ -99,33 +98,30 @@ def test_a_local_worker_that_is_killed_comes_back(tmp_path):
 
 
 @pytest.mark.parametrize("is_ours", [True, False])
-def test_a_late_worker_without_the_volume_takes_no_task(is_ours, tmp_path, monkeypatch, caplog):
-    """A relative path stands in for the volume: the late worker starts in another folder."""
-
+def test_a_late_worker_with_another_dskv_takes_no_task(is_ours, tmp_path, monkeypatch, caplog):
     def work():
         while not (tmp_path / "joined").exists():
             time.sleep(0.05)
         time.sleep(0.2)
         return Path.cwd()
 
-    for folder in ("first/volume/v.zarr", "late"):
-        (tmp_path / folder).mkdir(parents=True)
-    monkeypatch.chdir(tmp_path / "first")
+    (tmp_path / "late").mkdir()
+    (tmp_path / "older.py").write_text("import dskv.version\ndskv.version.__version__ = '0.0.1'\n")
+    monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("dskv.engine.admission.owns_workers", lambda _: is_ours)
     with caplog.at_level(logging.WARNING), ExitStack() as stack:
         plain = Plain(tmp_path, stack)
         plain.worker()
         client = stack.enter_context(dskv.cluster(plain.address))
-        check_workers(client, "volume/v.zarr")
         result = stack.enter_context(thread_pool(1)).submit(graph.compute, [Call(work)] * 20, "work")
         stack.callback((tmp_path / "joined").touch)
         until(lambda: any(client.processing().values()))
-        plain.worker(cwd=tmp_path / "late")
-        until(lambda: result.done() or "cannot see" in caplog.text)
+        plain.worker("--preload", tmp_path / "older.py", cwd=tmp_path / "late")
+        until(lambda: result.done() or "has dskv 0.0.1" in caplog.text)
         (tmp_path / "joined").touch()
         if is_ours:
-            assert result.result(60) == [tmp_path / "first"] * 20
+            assert result.result(60) == [tmp_path] * 20
             assert "The job goes on without that worker" in caplog.text
         else:
-            with pytest.raises(dskv.InputError, match=r"cannot see volume/v\.zarr"):
+            with pytest.raises(dskv.InputError, match=r"has dskv 0\.0\.1"):
                 result.result(60)

@@ -291,9 +291,7 @@ def test_two_runs_of_one_job_leave_one_whole_store(tmp_path):
     assert np.array_equal(dskv.read_scores(tmp_path / "s.zarr").to_numpy(), scores.to_numpy(), equal_nan=True)
 
 
-def test_a_worker_with_another_version_or_no_access_is_refused(on_two_workers, tmp_path):
-    from dskv.engine.remote import check_workers
-
+def test_a_worker_with_another_version_is_refused(on_two_workers):
     def set_version(version):
         import dskv.version
 
@@ -306,8 +304,6 @@ def test_a_worker_with_another_version_or_no_access_is_refused(on_two_workers, t
                 dskv.Backend().score(np.eye(3)).to_numpy()
         finally:
             client.run(set_version, dskv.__version__)
-        with pytest.raises(dskv.InputError, match="cannot see"):
-            check_workers(client, str(tmp_path / "elsewhere.zarr"))
 
 
 def test_a_dry_run_writes_nothing_and_an_impossible_job_is_refused(cli, tmp_path, monkeypatch):

@@ -151,10 +151,10 @@ class Snns(Scorer):
         return Prepared(self._sets(batch.vectors, own))
 
     def _sets(self, queries: np.ndarray, own: np.ndarray) -> np.ndarray:
-        """With a work folder, sets are reused, and those of every size of the sweep are kept."""
+        """With a work folder that this worker sees, sets are reused, and kept for each size of the sweep."""
         search, sizes = self.search, self.sizes
         assert search is not None
-        if self.cache is None:
+        if self.cache is None or not self.cache[0].is_seen():
             return search.sets(queries, own, sizes[:1])[0]
         workdir, background_key = self.cache
         stem = f"neighbours-{fingerprint(background_key, queries, own)}"

@@ -1,0 +1,52 @@
+"""A caller's Dask array as a matrix, of which nothing is computed until its rows are needed."""
+
+import threading
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from dskv.engine import graph, relay
+from dskv.engine.settings import active_client
+from dskv.engine.sharing import KEPT_BYTES
+
+if TYPE_CHECKING:
+    from dask.array import Array
+
+
+class DaskRows:
+    """The rows of `dask_array`. On a cluster, tasks that it is shared with take its chunks where they lie.
+
+    On threads an array of up to `KEPT_BYTES` is computed whole when it is first read, and a larger one a run
+    at a time.
+    """
+
+    def __init__(self, dask_array: "Array") -> None:
+        self.dask_array = dask_array
+        self.shape: tuple[int, ...] = dask_array.shape
+        self.dtype: np.dtype = dask_array.dtype
+        self._values: np.ndarray | None = None
+        self._loading = threading.Lock()
+
+    def __reduce__(self) -> tuple:
+        return DaskRows, (self.dask_array,)
+
+    def __getitem__(self, rows: slice | tuple[slice, slice]) -> np.ndarray:
+        if active_client() is not None:
+            return computed(self.dask_array[rows])
+        if self.dask_array.nbytes > KEPT_BYTES or relay.home() is not None:
+            # This runs inside a task, which must not start a pool of its own.
+            return self.dask_array[rows].compute(scheduler="sync")
+        with self._loading:
+            if self._values is None:
+                self._values = computed(self.dask_array)
+        return self._values[rows]
+
+
+def computed(array: "Array") -> np.ndarray:
+    """Return the values of a Dask array, computed where this thread's work runs."""
+    client = active_client()
+    if client is None:
+        return array.compute(scheduler=lambda tasks, keys, **_: graph.get_here(tasks, keys))
+    from dskv.engine.remote import compute_on_cluster
+
+    return compute_on_cluster(client, array)

@@ -1,0 +1,157 @@
+"""A task asking the client's process to do what its worker cannot, such as read a file that only it has.
+
+The worker announces the request as a Dask event. The client fetches it, runs it and sends the answer, all
+through the scheduler, which keeps none of it. The task waits meanwhile, so no more is ever in transit than
+one request for each thread of the cluster. Since the task can ask again, Dask can run it again.
+"""
+
+import threading
+import uuid
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from dskv.scopes import scoped_settings
+
+if TYPE_CHECKING:
+    from distributed import Client, Scheduler, Worker
+
+Answer = TypeVar("Answer")
+# This bounds the memory that answering takes in the client and in the scheduler.
+REQUESTS_AT_ONCE = 8
+# How often each side checks that the other is still in the cluster.
+CHECK_SECONDS = 5.0
+
+
+@dataclass(frozen=True)
+class Home:
+    """The client that a task works for, and the worker that it runs on."""
+
+    client_id: str
+    worker: "Worker"
+
+
+@dataclass
+class _Request:
+    function: Callable[..., Any]
+    arguments: tuple
+    is_answered: threading.Event = field(default_factory=threading.Event)
+    answer: Any = None
+    error: Exception | None = None
+
+
+# In a worker's process: the requests that await an answer.
+_waiting: dict[str, _Request] = {}
+# In a client's process: the clients that answer requests, by their ids.
+_serving: "weakref.WeakValueDictionary[str, Client]" = weakref.WeakValueDictionary()
+
+
+def home() -> Home | None:
+    """Return whom this thread works for, or None unless it runs a task on a worker."""
+    return scoped_settings().get("home")
+
+
+def client_named(client_id: str) -> "Client":
+    """Return the client of a `Home`. Call it from a function that was passed to `ask`."""
+    return _serving[client_id]
+
+
+def ask(function: Callable[..., Answer], *arguments: object) -> Answer:
+    """Return `function(*arguments)` as the client's process computes it, or raise what it raises there."""
+    caller = home()
+    if caller is None:
+        return function(*arguments)
+    ticket = uuid.uuid4().hex
+    request = _waiting[ticket] = _Request(function, arguments)
+    try:
+        caller.worker.log_event(_topic(caller.client_id), [caller.worker.address, ticket])
+        while not request.is_answered.wait(CHECK_SECONDS):
+            if not _is_connected(caller):
+                raise ConnectionError(
+                    "a task needs data from the process that made it, which has left the cluster: "
+                    "run the job again"
+                )
+    finally:
+        del _waiting[ticket]
+    if request.error is not None:
+        raise request.error
+    return request.answer
+
+
+def serve(client: "Client") -> None:
+    """Answer the requests of the tasks of `client` from now on, in the background."""
+    if client.id in _serving:
+        return
+    import asyncio
+
+    client_id = client.id
+    _serving[client_id] = client
+    turns = asyncio.Semaphore(REQUESTS_AT_ONCE)
+    running: set[asyncio.Future] = set()  # The event loop keeps only weak references to them.
+
+    async def answer(worker: str, ticket: str) -> None:
+        async with turns:
+            with suppress(Exception):  # The worker or the scheduler has gone, which the job notices itself.
+                await _answer(_serving[client_id], worker, ticket)
+
+    def on_event(event: tuple[float, list[str]]) -> None:
+        task = asyncio.ensure_future(answer(*event[1]))
+        running.add(task)
+        task.add_done_callback(running.discard)
+
+    client.subscribe_topic(_topic(client_id), on_event)
+
+
+def _topic(client_id: str) -> str:
+    return f"dskv-{client_id}"
+
+
+def _is_connected(caller: Home) -> bool:
+    client_id = caller.client_id
+
+    def is_known(dask_scheduler: "Scheduler") -> bool:
+        return client_id in dask_scheduler.clients
+
+    return caller.worker.client.run_on_scheduler(is_known)
+
+
+async def _answer(client: "Client", worker: str, ticket: str) -> None:
+    import asyncio
+
+    try:
+        function, arguments = await _run_on(client, worker, _request, ticket)
+        answer = await asyncio.to_thread(function, *arguments)
+        await _run_on(client, worker, _deliver, ticket, answer, None)
+    except Exception as error:
+        await _run_on(client, worker, _deliver, ticket, None, error)
+
+
+async def _run_on(client: "Client", worker: str, function: Callable[..., Any], *arguments: object) -> Any:
+    """Run a function on a worker, trying for as long as the scheduler counts that worker in."""
+    import asyncio
+
+    while True:
+        attempt = asyncio.ensure_future(client.run(function, *arguments, workers=[worker]))
+        while not (await asyncio.wait([attempt], timeout=CHECK_SECONDS))[0]:
+            if worker not in await client.nthreads():
+                attempt.cancel()
+                raise ConnectionError(f"the worker {worker} has left the cluster")
+        try:
+            return attempt.result()[worker]
+        except OSError:
+            await asyncio.sleep(0.1)
+            if worker not in await client.nthreads():
+                raise
+
+
+def _request(ticket: str) -> tuple[Callable[..., Any], tuple]:
+    request = _waiting[ticket]
+    return request.function, request.arguments
+
+
+def _deliver(ticket: str, answer: object, error: Exception | None) -> None:
+    if (request := _waiting.get(ticket)) is not None:
+        request.answer, request.error = answer, error
+        request.is_answered.set()
