@@ -120,7 +120,11 @@ def _apply_pool_limit() -> None:
 def _apply_blas_limit() -> None:
     for library in _blas_libraries(len(sys.modules)):
         before = _blas_before.setdefault(library.filepath, library.num_threads)
+        # threadpoolctl 3.8 lets only the first thread that sets OpenBLAS's limit change it, and says nothing.
+        hand_over = getattr(library, "clear_controlling_thread", lambda force: None)
+        hand_over(force=True)
         library.set_num_threads(min([before, *_blas_limits]))
+        hand_over(force=False)
     if not _blas_limits:
         _blas_before.clear()
 

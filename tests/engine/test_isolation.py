@@ -15,7 +15,7 @@ import numpy as np
 import polars as pl
 import pytest
 from polars.exceptions import InvalidOperationError
-from threadpoolctl import threadpool_info
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import dskv
 from dskv.data.streaming import map_ahead
@@ -23,6 +23,7 @@ from dskv.engine import graph
 from dskv.engine.graph import Call
 from dskv.engine.settings import active_client, setting
 from dskv.engine.workdir import Scratch
+from dskv.threads import one_blas_thread
 
 # Python 3.12 warns of every fork in a process that has threads.
 forks = pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork:DeprecationWarning")
@@ -55,6 +56,15 @@ def test_blocks_in_two_threads_do_not_see_each_other_and_leave_nothing_behind():
         second.close()
         assert other.submit(seen).result() == (None, None)
     assert blas_threads() == before
+
+
+def test_blas_is_limited_from_whichever_thread_asks():
+    def limits():
+        with one_blas_thread():
+            return set(blas_threads().values())
+
+    with threadpool_limits(2), ThreadPoolExecutor(1) as other:
+        assert limits() == other.submit(limits).result() == {1}
 
 
 def test_the_threads_that_dskv_starts_have_their_callers_settings():
