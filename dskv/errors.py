@@ -123,6 +123,14 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     return f" (did you mean {close[0]}?)" if close else ""
 
 
+def remedy(word: str, known: Iterable[str]) -> str:
+    """Return the end of a message about an unknown word: the one that was probably meant, or all of them."""
+    allowed = list(known)
+    return suggestion(word, allowed) or (
+        f"; use one of {', '.join(allowed)}" if allowed else "; there is none"
+    )
+
+
 def require_choice(value: str, choices: Iterable[str], what: str) -> str:
     """Return `value`, or refuse it with the list of what is allowed."""
     allowed = list(choices)

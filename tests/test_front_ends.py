@@ -137,6 +137,14 @@ def test_every_option_has_help(name):
     assert [key for key, each in Parser(COMMANDS[name]).signature.parameters.items() if not each.doc] == []
 
 
+@pytest.mark.parametrize("name", COMMANDS)
+def test_a_long_help_opens_with_the_common_options(name):
+    parser = Parser(COMMANDS[name])
+    if len(parser.signature.parameters) > 15:
+        first = parser.format_help().partition("\ncommon options:\n")[2].partition("\n\n")[0]
+        assert 2 <= first.count("\n  -") + 1 <= 10
+
+
 def test_one_fault_is_reported_in_three_languages(cli, tmp_path):
     dskv.save_embeddings(dskv.simulate(5, 3, 4), tmp_path / "x.zarr")
     (tmp_path / "e.toml").write_text(

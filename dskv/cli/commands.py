@@ -22,6 +22,8 @@ class Command:
         What it does, for the list of commands.
     example
         The arguments of a typical use, for its help.
+    common
+        The options that most uses need, which its help gives first. A command with few options names none.
     computes
         Whether it takes `--cluster` and the other options that say where work runs.
     """
@@ -30,6 +32,7 @@ class Command:
     handler: str
     summary: str
     example: str
+    common: str = ""
     computes: bool = True
 
 
@@ -40,18 +43,21 @@ FAMILIES = {
             "scoring:score",
             "score trials and write the scores",
             "enroll.scp test.scp --model plda.zarr --enroll-map spk2utt --trials key -o scores.txt",
+            common="--output --trials --model --enroll-map --norm --cohort",
         ),
         Command(
             "evaluate",
             "scoring:evaluate",
             "score trials and measure them, storing no scores",
             "vox.scp --trials vox.key --train dev.scp --steps center --norm as",
+            common="--trials --utt2spk --metadata --model --enroll-map --p-target --ci --by --json",
         ),
         Command(
             "trials",
             "trial_lists:trials",
             "draw a trial list from labelled vectors, or from metadata alone",
             'x.scp --metadata utts.tsv --pairs "not same.session" --targets 20000 --nontargets 20000 -o key',
+            common="--output --targets --nontargets --utt2spk --metadata --pairs",
         ),
     ),
     "find out who is who": (
@@ -60,12 +66,14 @@ FAMILIES = {
             "scoring:search",
             "find each test's best models, or every pair above a score",
             "enroll.scp test.scp --enroll-map spk2utt -k 5 -o matches.tsv",
+            common="--top-k --above --output --model --enroll-map",
         ),
         Command(
             "audit",
             "auditing:audit",
             "look for wrong labels, split or merged speakers, and duplicates",
             "x.scp --metadata utts.tsv -o suspects.tsv",
+            common="--utt2spk --metadata --output",
         ),
     ),
     "measure scores": (
@@ -74,18 +82,21 @@ FAMILIES = {
             "measuring:metrics",
             "give the EER, DCF and Cllr of scores",
             "scores.txt --key key --p-target 0.05",
+            common="--key --p-target --cost --ci --by --threshold --json",
         ),
         Command(
             "compare",
             "reporting:compare",
             "test whether systems differ, by a paired bootstrap",
             "old.txt new.txt --key key --utt2spk utt2spk",
+            common="--key --utt2spk --names --p-target --table",
         ),
         Command(
             "report",
             "reporting:report",
             "write an HTML page on one or several systems",
             "old.txt new.txt --key key --utt2spk utt2spk -o report.html",
+            common="--output --key --utt2spk --names --by --det-plot",
         ),
         Command(
             "check-submissions",
@@ -98,14 +109,16 @@ FAMILIES = {
             "reporting:rank",
             "rank many systems, and mark those that cannot be told apart",
             "old.txt new.txt --key key --rank-by eer",
+            common="--key --rank-by --utt2spk --table",
         ),
     ),
     "make models": (
         Command(
             "train",
             "training:train",
-            "fit transforms and a scorer",
-            "dev.scp --utt2spk utt2spk --steps center,lda:150,length-norm --scorer plda -o plda.zarr",
+            "train a back end, such as a PLDA",
+            "dev.scp --utt2spk utt2spk --scorer plda -o plda.zarr",
+            common="--output --utt2spk --scorer --steps --norm",
         ),
         Command(
             "import-kaldi",
@@ -134,12 +147,14 @@ FAMILIES = {
             "adapting:adapt",
             "make or adapt a model for a new domain, without labels",
             "unlabelled.scp --model plda.zarr -o adapted.zarr",
+            common="--output --model --method",
         ),
         Command(
             "train-dt",
             "adapting:train_dt",
             "train a PLDA model discriminatively, on all pairs",
             "labelled.scp --utt2spk utt2spk --model plda.zarr -o dt.zarr",
+            common="--output --model --utt2spk --params",
         ),
         Command(
             "interpolate",
@@ -153,6 +168,7 @@ FAMILIES = {
             "adapting:table",
             "compare discriminative training and adaptation methods",
             "labelled.scp test.scp --utt2spk utt2spk --model plda.zarr",
+            common="--model --utt2spk --trials",
         ),
     ),
     "combine systems": (
@@ -161,24 +177,28 @@ FAMILIES = {
             "combining:calibrate",
             "train the map from scores to log likelihood ratios",
             "dev.txt --key dev.key --cost sre16 -o calibration.zarr",
+            common="--output --key --p-target --model --threshold",
         ),
         Command(
             "fuse",
             "combining:fuse",
             "train or fix a weight for each system, or concatenate vectors",
             "dev/a.txt dev/b.txt --key dev.key -o fusion.zarr",
+            common="--output --key --p-target --weights",
         ),
         Command(
             "apply",
             "combining:apply",
             "apply a calibration or a fusion to scores",
             "fusion.zarr eval/a.txt eval/b.txt -o fused.txt",
+            common="--output --trials",
         ),
         Command(
             "switch",
             "switching:switch",
             "score each model only in the system that suits it best",
             "mfcc.scp,mgd.scp --train mfcc/dev.scp,mgd/dev.scp --steps center -o switched.txt",
+            common="--output --train --steps --scorer --trials",
         ),
     ),
     "run experiments": (
@@ -201,30 +221,35 @@ FAMILIES = {
             "audio:features",
             "compute and store MFCC, PLP or MGD features",
             "train/wav.scp --features plp -o features.zarr",
+            common="--output --features",
         ),
         Command(
             "train-ubm",
             "audio:train_ubm",
             "fit a universal background model to audio",
             "train/wav.scp --components 1024 -o ubm.zarr",
+            common="--output --components --features",
         ),
         Command(
             "train-extractor",
             "audio:train_extractor",
             "fit an i-vector extractor to audio",
             "train/wav.scp --components 1024 --dim 400 -o extractor.zarr",
+            common="--output --components --dim --features",
         ),
         Command(
             "extract",
             "audio:extract",
             "compute an i-vector for each recording",
             "test/wav.scp --model extractor.zarr -o ivectors.zarr",
+            common="--output --model",
         ),
         Command(
             "score-gmm",
             "audio:score_gmm",
             "score audio by MAP-adapted mixtures (GMM-UBM)",
             "enroll/ test/ --model ubm.zarr --enroll-map spk2utt -o scores.txt",
+            common="--output --model --enroll-map --trials",
         ),
     ),
     "convert and inspect": (
@@ -233,12 +258,14 @@ FAMILIES = {
             "data:convert",
             "copy embeddings, trials, scores or an enrolment map to a store",
             "dev.scp --utt2spk utt2spk -o dev.zarr",
+            common="--output --utt2spk --metadata",
         ),
         Command(
             "export",
             "data:convert",
             "write a store or a file in another tool's format",
             "dev.scp -o dev.parquet",
+            common="--output --output-format",
         ),
         Command(
             "info",

@@ -52,16 +52,18 @@ class Parser(ArgumentParser):
             epilog=self._epilog(),
             formatter_class=_Formatter,
             allow_abbrev=False,
+            add_help=False,
         )
         self._negative_number_matcher = NEGATIVE_VALUE
-        self.add_argument("-q", "--quiet", action="store_true", help="Show no progress or notes on stderr.")
-        adders: dict[str, Callable[..., Action]] = {"": self.add_argument}
-        for name, parameter in self.signature.parameters.items():
-            title = "" if parameter.is_positional else parameter.title.removesuffix(".")
-            if title not in adders:
-                adders[title] = self.add_argument_group(title[0].lower() + title[1:]).add_argument
-            details = _how_to_parse(parameter) | {"help": self._help(parameter).replace("%", "%%")}
-            adders[title](*flags(parameter), dest=name, **details)
+        for title, names in self._sections(command).items():
+            group = self.add_argument_group(title)
+            for name in names:
+                parameter = self.signature.parameters[name]
+                details = _how_to_parse(parameter) | {"help": self._help(parameter).replace("%", "%%")}
+                group.add_argument(*flags(parameter), dest=name, **details)
+        group = self.add_argument_group("messages")
+        group.add_argument("-q", "--quiet", action="store_true", help="Show no progress or notes on stderr.")
+        group.add_argument("-h", "--help", action="help", help="Show this help.")
 
     def parse(self) -> Keywords:
         """Return the options that were given, once each is within its range and they go together."""
@@ -96,6 +98,19 @@ class Parser(ArgumentParser):
         is_expanded = dot and sum(word.endswith(dot + ending) for word in self.words) > 2
         hint = f" (for several files as one set, quote a pattern: '*.{ending}')" if is_expanded else ""
         self.error(f"{unknown[0]} is one argument too many{hint}")
+
+    def _sections(self, command: Command) -> dict[str, list[str]]:
+        """The names of the options under each heading of the help, with the common ones first."""
+        parameters = self.signature.parameters
+        by_flag = {flag: name for name, each in parameters.items() for flag in flags(each)}
+        common = [by_flag[flag] for flag in command.common.split()]
+        positional = [name for name, each in parameters.items() if each.is_positional]
+        sections = {"arguments": positional, "common options": common}
+        for name, parameter in parameters.items():
+            if name not in common and name not in positional:
+                title = parameter.title.removesuffix(".") or ("Other options" if common else "Options")
+                sections.setdefault(title[0].lower() + title[1:], []).append(name)
+        return sections
 
     def _epilog(self) -> str:
         """The paragraphs of the handler's docstring that follow its first."""

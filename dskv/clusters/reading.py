@@ -1,13 +1,12 @@
 """Reading a cluster file, and refusing a faulty one before anything starts."""
 
-import difflib
 from pathlib import Path
 
 import yaml
 from pydantic import ValidationError
 
 from dskv.clusters.schema import KINDS, ClusterFile
-from dskv.errors import InputError, option, require_choice
+from dskv.errors import InputError, option, remedy, require_choice
 
 MAX_FILE_BYTES = 64 << 10
 
@@ -84,10 +83,7 @@ def _explained(error: ValidationError, kind: str) -> str:
     unknown = [str(fault["loc"][0]) for fault in faults if fault["type"] == "extra_forbidden"]
     if unknown:
         key = unknown[0]
-        known = KINDS[kind].model_fields
-        close = difflib.get_close_matches(key, known, 1)
-        remedy = f"did you mean {close[0]!r}?" if close else f"use one of {', '.join(known)}"
-        return f"the kind {kind} has no key {key!r}; {remedy}"
+        return f"the kind {kind} has no key {key!r}{remedy(key, KINDS[kind].model_fields)}"
     fault = faults[0]
     where = "".join(f"{key}: " for key in fault["loc"][:1])
     if fault["type"] == "missing":

@@ -5,7 +5,6 @@ a comparison unknown, and a pair for which the whole rule is unknown is an error
 compiles to two tests: one for the pairs where it holds, and one for those where it fails.
 """
 
-import difflib
 import functools
 import re
 from collections.abc import Callable
@@ -33,7 +32,7 @@ from dskv.data.pair_tests import (
     distinct_rows,
 )
 from dskv.data.selection import other_spellings, parse_condition, typed_condition
-from dskv.errors import InputError, option
+from dskv.errors import InputError, option, suggestion
 
 SIDES = ("model", "test")
 OTHER_SIDE = {"model": "test", "test": "model", "same": "same"}
@@ -409,8 +408,7 @@ class _Compiler:
             return InputError(
                 f"{option('pairs', self.text)}: {column!r} is a column of the key, so name it without a side"
             )
-        close = difflib.get_close_matches(name.lower(), [*known, *self.key.columns], 1)
-        guess = f" (did you mean {close[0]!r}?)" if close else ""
+        guess = suggestion(name.lower(), [*known, *self.key.columns])
         return InputError(
             f"{option('pairs', self.text)}: there is no column {name!r}{guess}. "
             f"Key columns: {', '.join(self.key.columns) or 'none'}. "

@@ -1,13 +1,12 @@
 """Errors in the file's own terms: which table and which key they are about."""
 
-import difflib
 import re
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 
 from pydantic import ValidationError
 
-from dskv.errors import InputError
+from dskv.errors import InputError, remedy
 from dskv.experiment.kinds import KINDS
 from dskv.experiment.schema import NAMED_SECTIONS
 from dskv.experiment.sections import UnknownKeyError
@@ -60,23 +59,15 @@ def explained(error: ValidationError) -> str:
             return _within(parts, f"the key {cause.key!r} is for another kind of system")
     if len(parts) == 2 and parts[0] in NAMED_SECTIONS:
         known = [*known, "like"]
-    return _within(parts, f"unknown key {cause.key!r}{_suggestion(cause.key, known)}")
+    return _within(parts, f"unknown key {cause.key!r}{remedy(cause.key, known)}")
 
 
 def _within(table: list[str | int], message: str) -> str:
     return f"{place(*table)} {message}" if table else message
 
 
-def _suggestion(name: str, known: Collection[str]) -> str:
-    if close := difflib.get_close_matches(name, known, 1):
-        return f"; did you mean {close[0]!r}?"
-    return f"; use one of {', '.join(known)}" if known else "; there is none"
-
-
 def require_known(key: str, names: Iterable[str | None], known: Collection[str], what: str) -> None:
     """Refuse a `key` that names a table which the file lacks. `what` is the kind of table."""
     for name in names:
         if name is not None and name not in known:
-            raise InputError(
-                f"{key}: no {what} is named {name!r}{_suggestion(name, list(filter(None, known)))}"
-            )
+            raise InputError(f"{key}: no {what} is named {name!r}{remedy(name, filter(None, known))}")

@@ -128,7 +128,7 @@ def test_a_list_has_its_own_columns():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("not same.sesion", r"no column 'sesion' \(did you mean 'session'\?\).*gender, session, age"),
+        ("not same.sesion", r"no column 'sesion' \(did you mean session\?\).*gender, session, age"),
         ("source = phone", "no column 'source'"),
         ("gender = f", "model.gender, test.gender or same.gender"),
         ("model.age", "not a condition on each pair"),

@@ -274,7 +274,7 @@ def test_any_number_of_values_serves_rules_and_conditions():
 @pytest.mark.parametrize(
     ("rule", "message"),
     [
-        ("not same.sesion", "there is no column 'sesion' (did you mean 'session'?)"),
+        ("not same.sesion", "there is no column 'sesion' (did you mean session?)"),
         ("not same.speaker", "under --pairs 'not same.speaker' has 0 target and 1,792 non-target trials"),
         ("same.session and not same.speaker", "leaves none of the 2,016 trials"),
     ],

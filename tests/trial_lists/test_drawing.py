@@ -223,7 +223,7 @@ def test_a_hopeless_search_is_refused(monkeypatch):
     [
         ({"targets": 0}, "say how many trials"),
         ({"targets": -1}, "at least 0"),
-        ({"pairs": "not same.sesion"}, "did you mean 'session'"),
+        ({"pairs": "not same.sesion"}, "did you mean session"),
         ({"pairs": "not same.gender"}, "make no target pairs under"),
         ({"balance": "duraton"}, r"no column 'duraton' \(did you mean duration"),
         ({"balance": "duration:a"}, "expected numbers"),

@@ -62,7 +62,7 @@ def _write_parquet(frames: Iterable[pl.DataFrame], path: PathLike, overwrite: bo
         for place, frame in enumerate(frames):
             parts.append(staging.with_name(f"{staging.name}.{place}"))
             frame.write_parquet(parts[-1], compression="lz4", statistics=False)
-            rows = max(rows, min(1 << 18, (8 << 20) * len(frame) // max(frame.estimated_size(), 1)))
+            rows = max(rows, min(1 << 18, int((8 << 20) * len(frame) / max(frame.estimated_size(), 1))))
         pl.scan_parquet(parts, glob=False, hive_partitioning=False).sink_parquet(staging, row_group_size=rows)
 
 
