@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 JOBS = ("snns", "metrics", "scale", "plda", "asnorm", "dt", "workers", "startup")
-JOBS += ("intervals", "pairs", "audio", "training", "shapes", "files")
+JOBS += ("intervals", "pairs", "audio", "training", "shapes", "files", "search")
 # A module's `run`, or another function of it.
 ON_REQUEST = (
     "drawing",

@@ -5,6 +5,7 @@ from .adaptation.comparing import adaptation_table
 from .auditing.auditing import audit
 from .auditing.findings import Audit
 from .backend.backend import Backend, sweep
+from .backend.gallery import Gallery, Identification
 from .backend.other_tools import import_kaldi, import_wespeaker
 from .backend.prepared import Prepared
 from .backend.scorers.base import Batch, Scorer, ScorerTrainer, UntrainedScorer
@@ -14,6 +15,7 @@ from .backend.train_and_score import score
 from .backend.training import train
 from .backend.training_data import TrainingData
 from .backend.transforms import Projection, Transform, project
+from .backend.verifying import Verification
 from .clusters.choosing import cluster
 from .combining.concatenation import concatenate
 from .combining.fusion import Fusion, calibrate, fuse
@@ -74,7 +76,9 @@ __all__ = [
     "ErrorRate",
     "FileInfo",
     "Fusion",
+    "Gallery",
     "Hits",
+    "Identification",
     "InputError",
     "Lda",
     "LengthNorm",
@@ -95,6 +99,7 @@ __all__ = [
     "TrainingData",
     "Transform",
     "UntrainedScorer",
+    "Verification",
     "Wccn",
     "Whiten",
     "__version__",

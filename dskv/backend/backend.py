@@ -10,7 +10,7 @@ import numpy as np
 
 from dskv.backend.backend_scores import BackendScores
 from dskv.backend.calibration import Calibration, LinearMap
-from dskv.backend.enrolment import EnrolledModels
+from dskv.backend.enrolment import EnrolledModels, models_of
 from dskv.backend.model_store import load_model, save_model
 from dskv.backend.normalisation import ADAPTIVE, DEFAULT_TOP, Normalisation
 from dskv.backend.parts import EnrollRule, describe, require_dim
@@ -26,9 +26,9 @@ from dskv.data.enrolment import Enrolment
 from dskv.data.id_rewriting import Rewrites, rewriting
 from dskv.data.overlap import Seen, seen_in
 from dskv.errors import InputError, command, option, require_choice
-from dskv.inputs.conversion import as_counts, as_embeddings, is_path
+from dskv.inputs.conversion import as_embeddings, is_path
 from dskv.inputs.datasets import embeddings_dataset
-from dskv.inputs.types import EmbeddingsLike, LabelTable, OutputPath
+from dskv.inputs.types import EmbeddingsLike, EnrolmentLike, LabelTable, OutputPath
 from dskv.io.file_identity import same_file
 from dskv.io.locations import PathLike
 from dskv.options import Option, takes_options
@@ -37,6 +37,9 @@ from dskv.scoring.scores import Scores, narrowed, source_of
 
 if TYPE_CHECKING:
     import xarray
+
+    from dskv.backend.gallery import Gallery
+    from dskv.backend.verifying import Verification
 
 SomeScorer = TypeVar("SomeScorer", bound=Scorer)
 logger = logging.getLogger("dskv")
@@ -166,6 +169,66 @@ class Backend:
             models = models_of(enrolled, trial_options.enrolment(enrolled), num_utts, tests is not None)
             scores = Scores(BackendScores(self, models, tests), trial_options.trial_list())
         return narrowed(scores, trial_options.pairs)
+
+    def verify(self, enrolment: EmbeddingsLike, test: EmbeddingsLike) -> "Verification":
+        """Score one trial at once, in this thread. The score is the one that `score` gives, bit for bit.
+
+        Parameters
+        ----------
+        enrolment
+            One vector, or several of one speaker, which make one model by the `enroll_rule`.
+        test
+            One vector.
+
+        Returns
+        -------
+        The score, and the decision if the back end has a threshold.
+
+        Examples
+        --------
+        >>> import dskv
+        >>> dskv.Backend().with_threshold(0.5).verify([[1, 1], [1, -1]], [2, 0])
+        Verification(score=1.0, accepted=True, threshold=0.5)
+        """
+        from dskv.backend.verifying import verify
+
+        return verify(self, enrolment, test)
+
+    def enroll(
+        self,
+        embeddings: EmbeddingsLike | None = None,
+        *,
+        enroll_map: EnrolmentLike | None = None,
+        enroll_speakers: bool = False,
+        num_utts: LabelTable | None = None,
+    ) -> "Gallery":
+        """Prepare some models once, to identify one test at a time among them.
+
+        Parameters
+        ----------
+        embeddings
+            The enrolment vectors. By default each is a model. Without any, the gallery starts empty.
+        enroll_map, enroll_speakers, num_utts
+            As for `Backend.score`.
+
+        Returns
+        -------
+        The gallery, which holds a copy of the vectors in memory.
+
+        Examples
+        --------
+        >>> import dskv
+        >>> dskv.Backend().enroll(dskv.simulate(20, 5, 8), enroll_speakers=True)
+        <dskv.Gallery: 20 models, cosine>
+        """
+        from dskv.backend.gallery import Gallery
+
+        gallery = Gallery(self)
+        if embeddings is not None:
+            gallery.add(embeddings, enroll_map=enroll_map, enroll_speakers=enroll_speakers, num_utts=num_utts)
+        elif enroll_map is not None or enroll_speakers or num_utts is not None:
+            raise InputError("a way to make models needs the embeddings to make them of")
+        return gallery
 
     @takes_options
     def sweep(
@@ -466,19 +529,6 @@ def having_seen(backend: Backend, role: str, embeddings: Embeddings) -> Backend:
 def is_same_input(first: object, second: object) -> bool:
     """Whether two arguments are one object or name one file, which is then read only once."""
     return first is second or (is_path(first) and is_path(second) and same_file(first, second))
-
-
-def models_of(
-    enrolled: Embeddings, enrolment: Enrolment | None, num_utts: LabelTable | None, has_tests: bool
-) -> Embeddings | EnrolledModels:
-    """Return the enrolment side of the trials: single vectors, groups of them, or means with their counts."""
-    if num_utts is None:
-        return enrolled if enrolment is None else EnrolledModels.of(enrolled, enrolment)
-    if enrolment is not None or not has_tests:
-        raise InputError(
-            f"{option('num_utts')} is for a set of speaker means and a set of tests, with no map"
-        )
-    return EnrolledModels.of_means(enrolled, *as_counts(num_utts))
 
 
 def _scorer_for(name: str, backend: Backend, kind: type[SomeScorer]) -> SomeScorer:

@@ -11,7 +11,7 @@ import polars as pl
 
 from dskv.backend.enrolment import EnrolledModels
 from dskv.backend.near_parallel import with_enough_precision
-from dskv.backend.parts import BackendParts, describe, require_dim, seen_in_use
+from dskv.backend.parts import BackendParts, describe, require_dim, seen_in_use, takes_counts
 from dskv.backend.preparing import build_matrix, vector_sizes
 from dskv.data.embeddings import Embeddings
 from dskv.data.ids import renumbered, with_left_out
@@ -54,7 +54,7 @@ class BackendScores(Source):
                 f"{enroll.origin} has {enroll.dim} dimensions but {self.tests.origin} has {self.tests.dim}"
             )
         self.trials: TrialGrid = _grid(models, self.tests, is_one_set=tests is None)
-        self.distinct_counts = _distinct_counts(backend, models)
+        self.distinct_counts = distinct_counts(backend, models)
         # A calibration holds at every threshold, even over a scorer that was trained for one.
         is_own_llr = backend.is_llr and backend.calibration is None
         self.info = ScoreInfo(
@@ -241,11 +241,11 @@ def _grid(models: Embeddings | EnrolledModels, tests: Embeddings, is_one_set: bo
     return TrialGrid(models.ids, tests.ids, is_one_set, model_speakers, test_speakers)
 
 
-def _distinct_counts(backend: BackendParts, models: Embeddings | EnrolledModels) -> np.ndarray | None:
+def distinct_counts(backend: BackendParts, models: Embeddings | EnrolledModels) -> np.ndarray | None:
     """The numbers of enrolment vectors that the scorer must know, or None if it takes each model for one."""
     if not isinstance(models, EnrolledModels):
         return None
-    if backend.scorer.uses_counts and not backend.ignore_counts and backend.enroll_rule != "mean-score":
+    if takes_counts(backend):
         return np.union1d(models.utterances, [1])
     if models.num_utts is not None:
         raise InputError(

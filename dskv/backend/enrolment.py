@@ -17,7 +17,9 @@ from dskv.data.ids import factorize, positions, resolve, with_left_out
 from dskv.data.trial_metadata import speakers_of_models
 from dskv.engine.tiles import TILE_SHAPE, Kernel
 from dskv.engine.vectors import REDUCTION_ROWS, GroupSums, Strip, reduce_rows
-from dskv.errors import InputError
+from dskv.errors import InputError, option
+from dskv.inputs.conversion import as_counts
+from dskv.inputs.types import LabelTable
 
 logger = logging.getLogger("dskv")
 
@@ -130,6 +132,19 @@ class EnrolledModels:
         with naming_faults(source.ids, source.origin):
             total = reduce_rows(reduction, source.vectors, spans(len(used), REDUCTION_ROWS), label="average")
         return total.sums / self.counts[:, None]
+
+
+def models_of(
+    enrolled: Embeddings, enrolment: Enrolment | None, num_utts: LabelTable | None, has_tests: bool
+) -> Embeddings | EnrolledModels:
+    """Return the enrolment side of the trials: single vectors, groups of them, or means with their counts."""
+    if num_utts is None:
+        return enrolled if enrolment is None else EnrolledModels.of(enrolled, enrolment)
+    if enrolment is not None or not has_tests:
+        raise InputError(
+            f"{option('num_utts')} is for a set of speaker means and a set of tests, with no map"
+        )
+    return EnrolledModels.of_means(enrolled, *as_counts(num_utts))
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,8 @@ OTHER_PARTS = {
     "reference-set": "dskv.backend.scorers.base:ReferenceSet",
     "dt-plda": "dskv.backend.scorers.discriminative:DiscriminativePlda",
     "hinge-dt-plda": "dskv.backend.scorers.discriminative:HingePlda",
+    "gallery": "dskv.backend.gallery:GalleryRecord",
+    "enrolled": "dskv.backend.ready:Enrolled",
     "seen": "dskv.data.overlap:Seen",
     "names": "dskv.data.overlap:Names",
     "fusion": "dskv.combining.fusion:Fusion",
@@ -36,10 +38,10 @@ OTHER_PARTS = {
 }
 
 
-def save_model(model: object, path: PathLike, overwrite: bool) -> None:
+def save_model(model: object, path: PathLike, overwrite: bool, store_kind: str = "model") -> None:
     """Write a model, which is a dataclass with a `kind`, as a store."""
     encoder = Encoder(_storable_kind)
-    contents = Contents("model", {})
+    contents = Contents(store_kind, {})
     try:
         contents.attrs = encoder.encode(model, "model")
     except UnstorableValue as error:
@@ -54,9 +56,9 @@ def save_model(model: object, path: PathLike, overwrite: bool) -> None:
     write_store(path, contents, overwrite)
 
 
-def load_model(path: PathLike) -> Any:
+def load_model(path: PathLike, store_kind: str = "model") -> Any:
     """Return the model in a store. A very large array stays there, if its field allows that."""
-    store = open_store(path, "model")
+    store = open_store(path, store_kind)
 
     def read_array(name: str, is_lazy: bool) -> Rows:
         array = store.array(name)

@@ -14,6 +14,7 @@ from dskv.backend.prepared import PairKernel, Prepared
 from dskv.backend.scorers.base import Batch
 from dskv.backend.scorers.cosine import Cosine
 from dskv.backend.transforms import Chain, apply_chain, lengths
+from dskv.data.arrays import Rows
 from dskv.data.embeddings import Embeddings
 from dskv.errors import VectorFault
 
@@ -29,36 +30,57 @@ def with_enough_precision(
     backend: BackendParts, models: Embeddings | EnrolledModels, tests: Embeddings
 ) -> BackendParts:
     """Return the back end, with a float64 cosine for its own if some of these pairs are nearly parallel."""
-    if type(backend.scorer) is not Cosine:
+    if not may_need_precision(backend):
         return backend
     if isinstance(models, EnrolledModels):
         models = models.embeddings
-    try:
-        first = _some_directions(models, backend.chain)
-        second = first if tests is models else _some_directions(tests, backend.chain)
-    except VectorFault:  # Scoring names the vector, if a trial needs it.
-        return backend
-    # A vector is parallel to its own copy in any set.
-    is_distinct = (first[:, None] != second).any(axis=2)
-    cosines = np.einsum("ik,jk->ij", first, second)[is_distinct]
-    if np.count_nonzero(cosines > NEARLY_PARALLEL) <= LEAST_SHARE * len(cosines):
-        return backend
+    first = some_directions(models.vectors, backend.chain)
+    second = first if tests is models else some_directions(tests.vectors, backend.chain)
+    return in_float64(backend) if are_nearly_parallel(first, second) else backend
+
+
+def may_need_precision(backend: BackendParts) -> bool:
+    """Whether the back end's precision depends on the vectors."""
+    return type(backend.scorer) is Cosine
+
+
+def in_float64(backend: BackendParts) -> BackendParts:
+    """Return a cosine back end with a float64 cosine for its own."""
     return replace(backend, scorer=Float64Cosine(for_normalising=backend.normalisation is not None))
 
 
-def _some_directions(embeddings: Embeddings, chain: Chain) -> np.ndarray:
-    """The unit vectors of a sample of the set, after the chain."""
-    runs = [slice(0, len(embeddings))]
-    if len(embeddings) > SAMPLE_RUNS * RUN_ROWS:
-        starts = np.linspace(0, len(embeddings) - RUN_ROWS, SAMPLE_RUNS, dtype=int).tolist()
-        runs = [slice(start, start + RUN_ROWS) for start in starts]
-    vectors = np.vstack([np.asarray(embeddings.vectors[run], np.float64) for run in runs])
-    is_usable = np.isfinite(vectors).all(axis=1) & vectors.any(axis=1)
+def are_nearly_parallel(first: np.ndarray | None, second: np.ndarray | None) -> bool:
+    """Whether too many pairs are, between two results of `some_directions`."""
+    if first is None or second is None:
+        return False
+    is_parallel = np.einsum("ik,jk->ij", first, second) > NEARLY_PARALLEL
+    if not is_parallel.any():
+        return False
+    # A vector is parallel to its own copy in any set.
+    is_distinct = (first[:, None] != second).any(axis=2)
+    return np.count_nonzero(is_parallel & is_distinct) > LEAST_SHARE * np.count_nonzero(is_distinct)
+
+
+def sample_runs(count: int) -> list[slice]:
+    """Return the rows that stand for a set of `count` vectors."""
+    if count <= SAMPLE_RUNS * RUN_ROWS:
+        return [slice(0, count)]
+    starts = np.linspace(0, count - RUN_ROWS, SAMPLE_RUNS, dtype=int).tolist()
+    return [slice(start, start + RUN_ROWS) for start in starts]
+
+
+def some_directions(vectors: Rows, chain: Chain) -> np.ndarray | None:
+    """Return the unit vectors of a sample of a set, after the chain, or None if the sample has a fault."""
+    sample = np.concatenate([vectors[run] for run in sample_runs(vectors.shape[0])], dtype=np.float64)
+    is_usable = np.isfinite(sample).all(axis=1) & sample.any(axis=1)
     if not is_usable.any():
-        raise VectorFault(0, "has no direction")
-    with np.errstate(all="ignore"):
-        vectors = apply_chain(chain, vectors[is_usable])
-        return vectors / lengths(vectors)[:, None]
+        return None
+    try:
+        with np.errstate(all="ignore"):
+            sample = apply_chain(chain, sample[is_usable])
+            return sample / lengths(sample)[:, None]
+    except VectorFault:  # Scoring names the vector, if a trial needs it.
+        return None
 
 
 @dataclass(frozen=True)

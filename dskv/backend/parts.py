@@ -7,7 +7,6 @@ from dskv.backend.calibration import Calibration
 from dskv.backend.normalisation import Normalisation
 from dskv.backend.scorers.base import Scorer
 from dskv.backend.transforms import Chain
-from dskv.data.embeddings import Embeddings
 from dskv.data.overlap import Seen
 from dskv.errors import InputError
 
@@ -50,7 +49,22 @@ class BackendParts(Protocol):
     def is_llr(self) -> bool: ...
 
 
-def require_dim(backend: BackendParts, embeddings: Embeddings) -> None:
+class SomeVectors(Protocol):
+    """What messages need of a set of vectors."""
+
+    @property
+    def dim(self) -> int: ...
+
+    @property
+    def origin(self) -> str: ...
+
+
+def takes_counts(backend: BackendParts) -> bool:
+    """Whether the scorer is told how many vectors each model is the mean of."""
+    return backend.scorer.uses_counts and not backend.ignore_counts and backend.enroll_rule != "mean-score"
+
+
+def require_dim(backend: BackendParts, embeddings: SomeVectors) -> None:
     """Refuse vectors of another dimension than the back end takes."""
     if backend.dim is not None and embeddings.dim != backend.dim:
         raise InputError(

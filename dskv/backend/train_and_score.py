@@ -4,8 +4,9 @@ import logging
 from dataclasses import dataclass
 from typing import Annotated
 
-from dskv.backend.backend import Backend, BackendLike, as_backend, is_same_input, models_of, with_settings
+from dskv.backend.backend import Backend, BackendLike, as_backend, is_same_input, with_settings
 from dskv.backend.backend_scores import BackendScores
+from dskv.backend.enrolment import models_of
 from dskv.backend.scorers.base import UntrainedScorer
 from dskv.backend.settings import EnrolmentOptions, NormalisationOptions, TrialOptions
 from dskv.backend.training import TrainingOptions, fit_backend, training_and_cohort

@@ -6,6 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from dskv import kernels
+from dskv.backend.keeping import kept
 from dskv.errors import VectorFault
 
 
@@ -72,8 +73,13 @@ class Projection(Transform):
     offset: np.ndarray | None = None
 
     def __call__(self, vectors: np.ndarray) -> np.ndarray:
-        projected = project(vectors - self.mean, self.matrix)
+        projected = self._projector(vectors - self.mean)
         return projected if self.offset is None else projected + self.offset
+
+    @property
+    @kept
+    def _projector(self) -> "Projector":
+        return Projector(self.matrix)
 
     def __str__(self) -> str:
         return f"{self.name}:{len(self.matrix)}"
@@ -125,8 +131,17 @@ def project(vectors: np.ndarray, matrix: np.ndarray) -> np.ndarray:
     >>> project(np.array([[1.0, 2.0]]), np.array([[1.0, 1.0], [0.0, 3.0]]))
     array([[3., 6.]])
     """
-    columns = kernels.pack(np.asarray(matrix, np.float64))
-    return kernels.dense_products(np.asarray(vectors, np.float64), columns)
+    return Projector(matrix)(vectors)
+
+
+class Projector:
+    """`project` by one matrix, which is laid out once. That takes longer than projecting a few vectors."""
+
+    def __init__(self, matrix: np.ndarray) -> None:
+        self._columns = kernels.pack(np.asarray(matrix, np.float64))
+
+    def __call__(self, vectors: np.ndarray) -> np.ndarray:
+        return kernels.dense_products(np.asarray(vectors, np.float64), self._columns)
 
 
 def squared_lengths(vectors: np.ndarray) -> np.ndarray:

@@ -83,10 +83,10 @@ def _content_facts(source: PathLike, kind: str, verify: bool) -> Facts:
     if kind == "metadata":
         metadata = read_num_utts(source) if suffix(source) == ".ark" else read_metadata(source)
         return {"rows": len(metadata), "columns": metadata.columns[1:]}
-    if kind == "model":
+    if kind in ("model", "gallery"):
         from dskv.backend.model_store import load_model
 
-        return load_model(source).facts()
+        return load_model(source, kind).facts()
     if kind == "features":
         from dskv.frontend.speech import Features
 

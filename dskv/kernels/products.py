@@ -249,7 +249,8 @@ def register_block(
 ) -> Any:
     """Fill `block` with the sums of ROWS rows against PANELS panels. numba alone would spill them.
 
-    Meanwhile panel `ahead` is fetched into the cache, so that a large matrix never waits for memory.
+    Meanwhile panel `ahead` is fetched into the cache, so that a large matrix never waits for memory. Bytes
+    may meet only one row, so they fetch PANELS panels.
     """
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
@@ -275,6 +276,7 @@ def register_block(
         are_bytes = rows.dtype == types.uint8
         run = {types.int32: number(INTEGER_RUN // 2), types.uint8: number(BYTE_RUN)}.get(rows.dtype, depth)
         add_term = _add_byte_products if rows.dtype == types.uint32 else _add_term
+        fetched = PANELS if rows.dtype == types.uint32 else 1
         to_float = builder.uitofp if are_bytes else builder.sitofp
         results = [cgutils.alloca_once_value(builder, result(None)) for _ in range(ROWS * PANELS)]
         with cgutils.for_range_slice(builder, number(0), depth, run) as (first, _):
@@ -283,7 +285,9 @@ def register_block(
             last = builder.select(builder.icmp_signed("<", last, depth), last, depth)
             with cgutils.for_range(builder, last, first) as loop:
                 columns = [builder.load(line_at(right, builder.add(p, loop.index)), align=4) for p in panels]
-                prefetch(builder, line_at(right, builder.add(builder.mul(values[5], depth), loop.index)))
+                wanted = builder.add(builder.mul(values[5], depth), builder.mul(loop.index, number(fetched)))
+                for offset in range(fetched):
+                    prefetch(builder, line_at(right, builder.add(wanted, number(offset))))
                 for row, start in enumerate(starts):
                     value = builder.load(builder.gep(start, [loop.index]))
                     for total, column in zip(sums[row * PANELS :], columns, strict=False):

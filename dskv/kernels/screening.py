@@ -88,7 +88,7 @@ def as_bytes(
     """Round one side of a tile."""
     count, dim = vectors.shape
     integers = np.zeros((count, -(-dim // 4) * 4), np.uint8)
-    numbers = np.zeros((OFFSET + 1, _padded(count)), np.float32)
+    numbers = _aligned_zeros((OFFSET + 1) * _padded(count)).reshape(OFFSET + 1, -1)
     numbers[GAIN, :count], numbers[OFFSET, :count] = gains, offsets
     terms = uniform(np.zeros(count) if terms is None else terms, np.float64)
     error = (dim + 8) * float(np.finfo(vectors.dtype).eps)
@@ -111,7 +111,7 @@ def screened(
     """
     cuts = []
     for side, values in ((rows, row_cuts), (columns, column_cuts)):
-        cuts.append(np.zeros(side.numbers.shape[1], np.float32))
+        cuts.append(_aligned_zeros(side.numbers.shape[1]))
         cuts[-1][: side.count] = values
     found = np.empty((2, most + ROWS * WIDTH), np.intp)
     sides = (rows.numbers, cuts[0]), (columns.numbers, cuts[1])
@@ -123,6 +123,14 @@ def _padded(count: int) -> int:
     """Room for a whole last block, whether the vectors are its rows or its columns."""
     width = MOST_PANELS * LANES
     return -(-(count + ROWS) // width) * width
+
+
+@kernel()
+def _aligned_zeros(count: int) -> np.ndarray:
+    """A vector load that straddles two cache lines takes twice as long."""
+    memory = np.zeros(count + LANES, np.float32)
+    start = (LINE_BYTES - np.intp(memory.ctypes.data) % LINE_BYTES) // memory.itemsize
+    return memory[start : start + count]
 
 
 @kernel(reorder=True)
@@ -227,13 +235,13 @@ def _screen(
     most: int,
     found: np.ndarray,
 ) -> int:
-    block, count = np.empty((ROWS, WIDTH), np.float32), 0
+    block, count = _aligned_zeros(ROWS * WIDTH), 0
     for first_column in range(0, column_count, WIDTH):
         panel = first_column // LANES
         # Pairs may gather in one corner, so a quarter of them may come at once.
         allowed = min(most, most // 4 + most * (first_column + WIDTH) // column_count)
         for first_row in range(0, len(integers), ROWS):
-            ahead = min(panel + PANELS + min(first_row // ROWS, PANELS - 1), len(lines) - 1)
+            ahead = panel if first_row else min(panel + PANELS, len(lines) - PANELS)
             register_block(integers, first_row, lines, panel, block, ahead)
             for place in range(min(ROWS, len(integers) - first_row)):
                 bits = _reaching(block, rows, first_row + place, place, columns, first_column, is_distance)

@@ -37,12 +37,14 @@ class AffineScores(Source):
 
 def affine_matrix(matrix: Matrix, scale: float, offset: float) -> Matrix:
     """Return a matrix with the same blocks, whose scores are `scale * score + offset`."""
-    kernel = parallel.persist_one(_AffineKernel, matrix.kernel, scale, offset, matrix.dtype)
+    kernel = parallel.persist_one(AffineKernel, matrix.kernel, scale, offset, matrix.dtype)
     return replace(matrix, kernel=kernel)
 
 
 @dataclass(frozen=True)
-class _AffineKernel:
+class AffineKernel:
+    """Scales and shifts the scores of a `kernel`, whose type is `dtype`."""
+
     kernel: Kernel
     scale: float
     offset: float

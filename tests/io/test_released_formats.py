@@ -43,6 +43,17 @@ def calibrated_figures():
     }
 
 
+def gallery_figures():
+    """The same for format 4, which only a gallery has."""
+    gallery = dskv.load("gallery.zarr")
+    found = gallery.identify(np.arange(8.0), k=len(gallery))
+    return {
+        "scores": found.scores,
+        "models": [int(model) for model in found.models],
+        "threshold": found.threshold,
+    }
+
+
 @pytest.mark.parametrize("archive", sorted(FIXTURES.glob("format-*.zip")), ids=lambda path: path.stem)
 def test_released_stores_open_and_mean_the_same(archive, tmp_path, monkeypatch, cli):
     with zipfile.ZipFile(archive) as files:
@@ -50,6 +61,6 @@ def test_released_stores_open_and_mean_the_same(archive, tmp_path, monkeypatch, 
     monkeypatch.chdir(tmp_path)
     for store in Path().glob("*.zarr"):
         cli("info", store, "--verify")
-    found = calibrated_figures() if archive.stem == "format-3" else figures()
+    found = {"format-3": calibrated_figures, "format-4": gallery_figures}.get(archive.stem, figures)()
     for name, expected in json.loads(Path("expected.json").read_text()).items():
         assert found[name] == pytest.approx(expected, rel=1e-4, abs=1e-4), name

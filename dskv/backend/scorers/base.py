@@ -13,6 +13,7 @@ from dskv.backend.training_data import StatisticsLevel, TrainingData
 from dskv.backend.transforms import Chain
 from dskv.data.arrays import Rows, SelectedRows
 from dskv.data.embeddings import Embeddings
+from dskv.data.ids import matches
 from dskv.errors import InputError
 from dskv.io.locations import PathLike
 from dskv.options import Options
@@ -53,6 +54,10 @@ class ReferenceSet(Generic[Vectors]):
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    def rows_of(self, ids: pl.Series) -> np.ndarray:
+        """Return the row that has each id, or -1."""
+        return matches(ids, self.ids).clip(min=-1)
 
     def own_rows(self, vectors: np.ndarray, same_id_rows: np.ndarray | None) -> np.ndarray:
         """Return the row that is each vector itself, with the same id and the same values, or -1."""

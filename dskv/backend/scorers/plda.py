@@ -6,10 +6,11 @@ from typing import ClassVar, Literal, get_args
 
 import numpy as np
 
+from dskv.backend.keeping import kept
 from dskv.backend.prepared import Prepared
 from dskv.backend.scorers.base import Batch, Scorer
 from dskv.backend.statistics import Statistics
-from dskv.backend.transforms import lengths, project, squared_lengths
+from dskv.backend.transforms import Projector, lengths, project, squared_lengths
 from dskv.data.arrays import spans
 from dskv.engine.products import product
 from dskv.errors import InputError, VectorFault, command, option, require_choice
@@ -92,7 +93,7 @@ class Plda(Scorer):
 
     def points(self, vectors: np.ndarray, counts: np.ndarray | None = None) -> np.ndarray:
         """Return the vectors in the model's space. Each is the mean of `counts` vectors, or else of one."""
-        points = project(vectors - self.mean, self.transform)
+        points = self._to_points(vectors - self.mean)
         if self.length_norm == "none":
             return _scorable(points)
         if self.length_norm == "simple":
@@ -107,7 +108,7 @@ class Plda(Scorer):
         """Return the points, without the dimensions that say nothing of the speaker."""
         informative = self.psi > 0
         if self.length_norm == "none":
-            return _scorable(project(vectors - self.mean, self.transform[informative]))
+            return _scorable(self._to_informative(vectors - self.mean))
         points = self.points(vectors, counts)
         return points if informative.all() else np.ascontiguousarray(points[:, informative])
 
@@ -116,23 +117,37 @@ class Plda(Scorer):
         *weights, constant = (self.scale * term for term in score_terms(psi, counts))
         return *weights, constant + self.offset
 
+    @property
+    @kept
+    def _to_points(self) -> Projector:
+        return Projector(self.transform)
+
+    @property
+    @kept
+    def _to_informative(self) -> Projector:
+        return Projector(self.transform[self.psi > 0])
+
+    @property
+    @kept
+    def _job_weights(self) -> tuple[np.ndarray, ...]:
+        return self.weights(self.psi[self.psi > 0], np.ones(1) if self.counts is None else self.counts)
+
     def prepare(self, batch: Batch) -> Prepared:
         points = self.coordinates(batch.vectors, batch.counts)
         dtype = self.product_type
-        counts = np.ones(1) if self.counts is None else self.counts
-        cross, model_square, test_square, constant = self.weights(self.psi[self.psi > 0], counts)
+        cross, model_square, test_square, constant = self._job_weights
         if self.counts is None:
             terms = np.einsum("ij,ij,j->i", points, points, model_square[0]) + constant[0] / 2
             return Prepared((points * np.sqrt(cross[0])).astype(dtype), terms.astype(dtype))
 
         # The test's own term depends on the model's count, so it joins the dot product: as one column
         # for each count, or as the test's squares when there are more counts than dimensions.
-        by_count = len(counts) <= points.shape[1]
+        by_count = len(self.counts) <= points.shape[1]
         if batch.counts is None:
             added = project(points**2, test_square) if by_count else points**2
             return Prepared(np.hstack([points, added], dtype=dtype), np.zeros(len(points), dtype))
-        which = np.searchsorted(counts, batch.counts)
-        added = which[:, None] == np.arange(len(counts)) if by_count else test_square[which]
+        which = np.searchsorted(self.counts, batch.counts)
+        added = which[:, None] == np.arange(len(self.counts)) if by_count else test_square[which]
         terms = np.einsum("ij,ij,ij->i", points, points, model_square[which]) + constant[which]
         return Prepared(np.hstack([points * cross[which], added], dtype=dtype), terms.astype(dtype))
 

@@ -30,9 +30,10 @@ from dskv.version import __version__
 # Format 3 adds a back end's calibration and threshold, and a grid's pair rule. Only a store that holds one of
 # them has that format.
 # It also adds `is_spoof` to lists of trials and of scores, which have that format only if they hold spoofs.
+# Format 4 adds the kind `gallery`, which is a back end with its enrolment vectors. No other kind changed.
 FORMAT_VERSION = 1
 MODEL_FORMAT_VERSION = 2
-KNOWN_FORMAT_VERSIONS = (1, 2, 3)
+KNOWN_FORMAT_VERSIONS = (1, 2, 3, 4)
 CHUNK_BYTES = 2 << 20
 # Parallel file systems and object stores want few, large files, so a large array packs its chunks in shards.
 SHARD_FROM_BYTES = 256 << 20
