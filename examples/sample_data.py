@@ -16,20 +16,31 @@ import dskv
 DIM, SESSIONS, TAKES = 64, 4, 2
 
 
-def corpus(speakers: int, seed: int, shift: float = 0) -> xr.Dataset:
-    """Draw speakers with ids in VoxCeleb's form. Two in five are women, and short segments are noisier."""
-    random = np.random.default_rng(seed)
-    drawn = dskv.simulate(speakers, SESSIONS * TAKES, DIM, seed=seed, separation=14, shift=shift)
+def corpus(speakers: int, seed: int, is_shifted: bool = False) -> xr.Dataset:
+    """Draw speakers with ids in VoxCeleb's form. Two in five are women, and short segments are noisier.
+
+    `dskv.simulate` would be shorter, but its last bits depend on the processor, and the manual shows them.
+    """
+    world, random = np.random.default_rng(0), np.random.default_rng(seed)
     speaker, session, take = np.indices((speakers, SESSIONS, TAKES)).reshape(3, -1)
     names = [f"id{seed}{number:03}" for number in speaker]
     sessions = [f"{name}/video{number}" for name, number in zip(names, session, strict=True)]
     ids = [f"{each}/{number}.wav" for each, number in zip(sessions, take, strict=True)]
     is_female = speaker % 5 < 2
     duration = random.uniform(2, 12, len(ids)).round(1)
-    vectors = drawn.vector.values + random.normal(size=(len(ids), DIM)) * 1.5 / duration[:, None]
-    vectors[is_female] += np.random.default_rng(0).normal(size=DIM) * 0.5
+
+    voices = random.normal(size=(speakers, DIM)) * np.linspace(1.8, 0.3, DIM)
+    vectors = voices[speaker] + random.normal(size=(len(ids), DIM)) * (0.85 + 1 / duration[:, None])
+    vectors[is_female] += world.normal(size=DIM) * 0.5
+    scales = world.uniform(0.5, 1.5, DIM)
+    if is_shifted:
+        # Another domain moves the mean, and adds noise in five directions.
+        for direction in world.normal(size=(5, DIM)):
+            vectors += random.normal(0.25, 0.25, (len(ids), 1)) * direction
     gender = np.where(is_female, "f", "m")
-    return dskv.embeddings(vectors.astype(np.float32), ids, names, gender=gender, duration=duration)
+    return dskv.embeddings(
+        (vectors * scales).astype(np.float32), ids, names, gender=gender, duration=duration
+    )
 
 
 def write_voxceleb(sets: dict[str, xr.Dataset]) -> None:
@@ -122,8 +133,10 @@ def write_all(folder: Path) -> None:
         Path("sre").mkdir()
         Path("spoof").mkdir()
         sets = {"train": corpus(400, 1), "dev": corpus(100, 2), "test": corpus(100, 3)}
-        write_voxceleb(sets | {"field": corpus(200, 4, shift=1), "field-test": corpus(100, 5, shift=1)})
-        write_nist({"dev": corpus(100, 6, shift=1), "eval": corpus(100, 7, shift=1)})
+        write_voxceleb(
+            sets | {"field": corpus(200, 4, is_shifted=True), "field-test": corpus(100, 5, is_shifted=True)}
+        )
+        write_nist({"dev": corpus(100, 6, is_shifted=True), "eval": corpus(100, 7, is_shifted=True)})
         write_spoofing("dev", 1)
         write_spoofing("eval", 2)
 
