@@ -7,6 +7,9 @@ READY := .venv/.ready
 demo: $(READY)
 	$(BIN)/dskv demo
 
+# Simulated vectors depend in their last bits on the routines that OpenBLAS picks, and the manual shows results.
+refresh-docs test-docs: export OPENBLAS_CORETYPE = Haswell
+
 docs: $(READY)
 	$(BIN)/python -m docsite
 
