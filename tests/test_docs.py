@@ -323,7 +323,10 @@ def reference_with(*languages):
 
 @pytest.mark.docs
 @for_each(GUIDES)
-def test_a_guide_can_be_followed(page, work_in, sample_data):
+def test_a_guide_can_be_followed(page, work_in, sample_data, monkeypatch):
+    # Without these, each refresh would give every plot a new date and new ids.
+    monkeypatch.setenv("SOURCE_DATE_EPOCH", "0")
+    monkeypatch.setitem(pyplot.rcParams, "svg.hashsalt", "manual")
     work_in(sample_data)
     run_blocks(page, blocks(page, *SHELL, *PYTHON, "toml"))
     for picture in re.findall(r"!\[[^]]*\]\(([^)]+)\)", page.read_text()):
