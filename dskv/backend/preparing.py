@@ -18,7 +18,6 @@ from dskv.backend.training_data import transformed_vectors
 from dskv.backend.transforms import Chain, apply_chain
 from dskv.data.arrays import Rows, SelectedRows, spans
 from dskv.data.embeddings import Embeddings, naming_faults
-from dskv.data.ids import matches
 from dskv.engine import parallel
 from dskv.engine.packing import Spilled, spill
 from dskv.engine.parallel import Future
@@ -84,7 +83,7 @@ def _prepared_matrix(
     route: Route,
 ) -> Matrix:
     assert route.vectors is not None
-    preparer = _Preparer(backend, distinct_counts)
+    preparer = Preparer(backend, distinct_counts)
     kernel = preparer.kernel()
     dtype = backend.scorer.score_type
     spill_models, spill_tests = route.spilled
@@ -113,7 +112,7 @@ def among_themselves(backend: BackendParts, models: Embeddings | EnrolledModels)
     vectors = models.embeddings if isinstance(models, EnrolledModels) else models
     sizes = replace(vector_sizes(backend, models, vectors, None), is_one_set=True)
     route = choose_route("embeddings", (len(models.ids), len(models.ids)), vectors=sizes)
-    preparer = _Preparer(backend, None)
+    preparer = Preparer(backend, None)
     side = preparer.side(models, is_model=True, is_spilled=any(route.spilled))
     return Matrix(preparer.kernel(), side, side, backend.scorer.score_type, cost=route.cost)
 
@@ -159,7 +158,7 @@ class _SideVectors:
 
     def rows_in(self, members: ReferenceSet | None) -> np.ndarray | None:
         """The row of a background or cohort that has each vector's id, or -1."""
-        return None if members is None else matches(self.identities, members.ids).clip(min=-1)
+        return None if members is None else members.rows_of(self.identities)
 
 
 @dataclass(frozen=True)
@@ -172,7 +171,7 @@ class _TaskInputs:
     cohort_rows: np.ndarray | None
 
 
-class _Preparer:
+class Preparer:
     """Prepares the sides of one job, with the back end's scorer and cohort held where the tasks run."""
 
     def __init__(self, backend: BackendParts, distinct_counts: np.ndarray | None) -> None:
@@ -192,7 +191,7 @@ class _Preparer:
             return base
         if self.normalisation.method == "as-cross":
             return parallel.persist_one(
-                CrossNormalisedKernel, base, self._cohort(as_models=True), self._cohort(as_models=False)
+                CrossNormalisedKernel, base, self.cohort(as_models=True), self.cohort(as_models=False)
             )
         return NormalisedKernel(base, self.normalisation.method)
 
@@ -242,7 +241,7 @@ class _Preparer:
         background = self.backend.scorer.reference()
         cohort = self.normalisation.cohort if self.normalisation and normalise else None
         task_inputs = _TaskInputs(inputs.chain, counts, inputs.rows_in(background), inputs.rows_in(cohort))
-        prepared_cohort = None if cohort is None else self._cohort(as_models=not is_model)
+        prepared_cohort = None if cohort is None else self.cohort(as_models=not is_model)
         arguments = parallel.hold(task_inputs), self.scorer, self.held_normalisation, prepared_cohort, scoring
         least_rows = self.backend.scorer.least_batch
         if background is None and cohort is None:
@@ -258,7 +257,7 @@ class _Preparer:
                 label="prepare models" if is_model else "prepare tests",
             )
 
-    def _cohort(self, as_models: bool) -> Future:
+    def cohort(self, as_models: bool) -> Future:
         """The prepared cohort. One serves both sides, unless counts or ZT-norm make models differ."""
         assert self.normalisation is not None
         is_normalised = as_models and self.normalisation.method == "zt"
@@ -307,15 +306,25 @@ def _prepare(
         )
         with rows_from(strip.start):
             batch = Batch(apply_chain(inputs.chain, vectors[strip]), counts, background_rows)
-            prepared = _checked(scorer.prepare(batch), scorer, len(batch.vectors))
-            if normalisation is not None and cohort is not None:
-                own = normalisation.cohort.own_rows(batch.vectors, cohort_rows)
-                prepared = replace(
-                    prepared,
-                    cohort_statistics=normalisation.statistics(scorer.kernel(), prepared, cohort, own),
-                )
+            prepared = prepare_batch(batch, scorer, normalisation, cohort, cohort_rows)
         parts.append(scoring(prepared) if scoring else prepared)
     return parts
+
+
+def prepare_batch(
+    batch: Batch,
+    scorer: Scorer,
+    normalisation: Normalisation | None,
+    cohort: Prepared | None,
+    cohort_rows: np.ndarray | None,
+) -> Prepared:
+    """Prepare vectors that have passed the steps, with their statistics if there is a prepared `cohort`."""
+    prepared = _checked(scorer.prepare(batch), scorer, len(batch.vectors))
+    if normalisation is None or cohort is None:
+        return prepared
+    own = normalisation.cohort.own_rows(batch.vectors, cohort_rows)
+    statistics = normalisation.statistics(scorer.kernel(), prepared, cohort, own)
+    return replace(prepared, cohort_statistics=statistics)
 
 
 def _checked(prepared: object, scorer: Scorer, count: int) -> Prepared:

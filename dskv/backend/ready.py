@@ -15,8 +15,8 @@ from dskv.backend.enrolment import EnrolledModels, GroupedBlock, MeanScoreKernel
 from dskv.backend.keeping import kept
 from dskv.backend.near_parallel import are_nearly_parallel, in_float64, may_need_precision, some_directions
 from dskv.backend.parts import BackendParts, EnrollRule, require_dim, takes_counts
-from dskv.backend.prepared import Prepared, join_prepared
-from dskv.backend.preparing import _prepare, _Preparer, _TaskInputs
+from dskv.backend.prepared import Prepared
+from dskv.backend.preparing import Preparer, prepare_batch
 from dskv.backend.scorers.base import Batch, ReferenceSet
 from dskv.backend.transforms import apply_chain
 from dskv.data.arrays import as_array
@@ -73,10 +73,10 @@ class Vectors:
         return test
 
 
-def as_set(value: object, role: str) -> object:
+def as_set(value: Any, role: str) -> object:
     """Return a single vector as a set of one, and anything else as it is."""
-    if "segment" in getattr(value, "coords", ()) and "segment" not in value.dims:  # type: ignore[attr-defined]
-        return value.expand_dims("segment")  # type: ignore[attr-defined]
+    if "segment" in getattr(value, "coords", ()) and "segment" not in value.dims:
+        return value.expand_dims("segment")
     is_flat_list = isinstance(value, list | tuple) and len(value) > 0 and np.isscalar(value[0])
     is_flat_array = getattr(value, "ndim", None) == 1 and str(getattr(value, "dtype", "")) != "object"
     return as_array(value, role)[None] if is_flat_list or is_flat_array else value
@@ -166,11 +166,11 @@ class ReadyBackend:
         normalisation = backend.normalisation
         # With no cluster, what the preparer holds for its tasks are plain values.
         with scope(client=None, work_dir=None):
-            preparer = _Preparer(backend, None if counts is None else np.array(counts))
+            preparer = Preparer(backend, None if counts is None else np.array(counts))
             self.scorer: Any = preparer.scorer
             kernel: Any = preparer.kernel()
             self._cohorts: dict[bool, Any] = {
-                is_model: preparer._cohort(as_models=not is_model)
+                is_model: preparer.cohort(as_models=not is_model)
                 for is_model in (True, False)
                 if normalisation is not None and normalisation.needs(is_model)
             }
@@ -225,8 +225,7 @@ class ReadyBackend:
         normalisation, cohort = self.backend.normalisation, self._cohorts.get(is_model)
         batch = Batch(points, counts, _rows_in(self.scorer.reference(), ids))
         cohort_rows = None if cohort is None or normalisation is None else _rows_in(normalisation.cohort, ids)
-        inputs = _TaskInputs((), batch.counts, batch.background_rows, cohort_rows)
-        return join_prepared(_prepare(points, slice(None), inputs, self.scorer, normalisation, cohort, None))
+        return prepare_batch(batch, self.scorer, normalisation, cohort, cohort_rows)
 
 
 def _sums(points: np.ndarray, rows: np.ndarray) -> np.ndarray:
