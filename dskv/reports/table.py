@@ -274,7 +274,7 @@ def flat_frame(table: Table) -> pl.DataFrame:
             columns[f"{name}_low"] = [bounds[0] if bounds else None for bounds in intervals]
             columns[f"{name}_high"] = [bounds[1] if bounds else None for bounds in intervals]
     # These may be empty in every row.
-    texts = {name: pl.String for name in ("rough", "notes") if name in columns}
+    texts: dict[str, type[pl.DataType]] = {name: pl.String for name in columns if name in ("rough", "notes")}
     return pl.DataFrame(columns, schema_overrides=texts, strict=False)
 
 

@@ -75,8 +75,8 @@ def grid_coordinates(source: Source, grid: TrialGrid) -> tuple[dict[str, Any], d
     if grid.triangle:
         attrs |= {"layout": "triangle", "is_symmetric": int(source.info.is_symmetric)}
     elif not np.array_equal(cells := self_trial_cells(source, grid), same_id_cells(grid)):
-        rows, columns = np.divmod(cells, len(grid.segments))
-        pairs = [grid.models.gather(rows).to_list(), grid.segments.gather(columns).to_list()]
+        models, tests = np.divmod(cells, len(grid.segments))
+        pairs = [grid.models.gather(models).to_list(), grid.segments.gather(tests).to_list()]
         attrs["self_trials"] = json.dumps(pairs)
     if grid.rule is not None:
         grid.rule.add_to(rule := Contents("scores", {}))

@@ -1,6 +1,5 @@
 """Outputs that appear whole or not at all, however the job ends and whoever else is writing."""
 
-import hashlib
 import json
 import logging
 import os
@@ -14,6 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from dskv.data.arrays import READ_BYTES
 from dskv.errors import InputError, option
 from dskv.io.locations import MORE_TEMPORARY_ROOM, PathLike, is_url, located, names_in, reaching
 from dskv.io.output.publishing import finish_replacement, locked, make_moves, remove_notes, signals_held
@@ -300,8 +300,10 @@ def _create_object(local: Path, target: "UPath") -> None:
             raise
         # If the answer to an upload is lost, it is sent again, and then finds its own object in the way.
         with local.open("rb") as ours, target.open("rb") as found:
-            if hashlib.file_digest(ours, "sha256").digest() != hashlib.file_digest(found, "sha256").digest():
-                raise InputError(f"{target} was written by another job meanwhile") from None
+            while (block := ours.read(READ_BYTES)) == found.read(READ_BYTES):
+                if not block:
+                    return
+        raise InputError(f"{target} was written by another job meanwhile") from None
 
 
 def _publish(outputs: list[_Output]) -> None:
