@@ -22,6 +22,7 @@ from dskv.adaptation.widening import generative_part
 from dskv.backend.backend import Backend, BackendLike, as_backend, having_seen, uncalibrated
 from dskv.backend.parts import require_dim
 from dskv.data.embeddings import Embeddings
+from dskv.engine.resuming import tidied_on_success
 from dskv.errors import InputError
 from dskv.inputs.labels import SelectionOptions
 from dskv.inputs.types import EmbeddingsLike
@@ -49,6 +50,7 @@ logger = logging.getLogger("dskv")
 
 
 @takes_options
+@tidied_on_success()
 def adapt(
     backend: StartingModel | None = None,
     embeddings: EmbeddingsLike | None = None,
@@ -121,6 +123,7 @@ def adapt(
 
 
 @takes_options
+@tidied_on_success()
 def train_dt(
     backend: StartingModel,
     embeddings: EmbeddingsLike,

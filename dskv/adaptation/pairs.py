@@ -24,6 +24,7 @@ from dskv.data.embeddings import Embeddings, naming_faults
 from dskv.engine import parallel
 from dskv.engine.fingerprints import fingerprint
 from dskv.engine.parallel import Future
+from dskv.engine.resuming import keep_until_success
 from dskv.engine.tiles import Cells, Matrix, Side, Tile, block_spans
 from dskv.engine.vectors import persist_rows
 from dskv.engine.workdir import WorkDir
@@ -171,6 +172,7 @@ class Pairs:
         if not self.has_resumed and self.workdir.load(name) is not None:
             logger.info("reusing the passes that %s holds", self.workdir.path)
             self.has_resumed = True
+        keep_until_success(self.workdir, name)
         return self.workdir.remembered(name, make)
 
 

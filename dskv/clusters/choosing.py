@@ -48,8 +48,8 @@ def cluster(
     threads
         The threads of this process, and of each worker that dskv starts.
     work_dir
-        A folder or URL where workers find inputs that only this process has, and where checkpoints and
-        neighbour sets are kept for later runs.
+        A folder or URL where checkpoints and neighbour sets are kept for later runs, and where data waits
+        that is too large for memory. Workers use it directly if they see it.
     progress
         Whether to show progress bars and messages about waiting.
 
@@ -175,7 +175,8 @@ class Cluster:
         _configure(stack, work_dir=self.work_dir or spec.work_dir)
         if isinstance(spec, schema.Local):
             return local.start_local(spec.workers, spec.threads, stack, spec.dashboard)
-        if (work_dir := setting("work_dir")) is None:
+        work_dir = setting("work_dir")
+        if work_dir is None and not isinstance(spec, schema.Kubernetes):
             raise InputError(
                 f"{path}: workers on other machines need a folder that they all see: "
                 f"set work_dir in the file, or give {option('work_dir')}"

@@ -6,7 +6,6 @@ it is the value itself; on a cluster it is a future that Dask can recompute.
 
 import functools
 import itertools
-import os
 import sys
 import uuid
 import weakref
@@ -19,6 +18,7 @@ from typing import TYPE_CHECKING, Any
 from dskv.engine import relay
 from dskv.engine.admission import require_version
 from dskv.engine.allocator import recycling_tiles
+from dskv.engine.fingerprints import fingerprint
 from dskv.engine.packing import Packer, unpacked
 from dskv.engine.progress import Progress
 from dskv.engine.settings import active_client, thread_count
@@ -75,15 +75,23 @@ def merged(calls: Sequence[Call], merge: Callable[[list[Any]], Any], label: str,
     return graph.run(level, progress)[0]
 
 
-def lazy_tasks(calls: Mapping[tuple, Call], name: str) -> dict[Any, Any]:
-    """Return the graph of a Dask collection called `name`, with a task for each key's call."""
-    graph = _Graph(name, token=name)
-    tasks = _Tasks({key: graph.task(key, call) for key, call in calls.items()})
+def lazy_tasks(calls: Mapping[tuple, Call], label: str, contents: str) -> tuple[str, dict[Any, Any]]:
+    """Return the name and the graph of a Dask collection, whose calls are given by their chunks' indices.
+
+    The name follows from the fingerprint `contents`, and on a cluster from the keys of the futures that the
+    calls take. A scheduler must never meet one key with two sets of dependencies.
+    """
+    graph = _Graph(label, token="lazy")
+    taken = set()
+    if graph.packer is not None:
+        taken = {str(key) for call in calls.values() for key in graph.task((), call).dependencies}
+    name = f"{label}-{fingerprint(contents, sorted(taken))}"
+    tasks = _Tasks({(name, *index): graph.task((name, *index), call) for index, call in calls.items()})
     if graph.packer is not None:
         tasks.update(graph.packer.tasks)
         # The callback does nothing. It only keeps the inputs for as long as the collection lives.
         weakref.finalize(tasks, id, graph.packer.needed)
-    return tasks
+    return name, tasks
 
 
 class _Tasks(dict):
@@ -215,7 +223,8 @@ def _runs_here(scheduler: Callable[..., Any]) -> bool:
     """Off a cluster, tasks share the caller's memory, so a scheduler with processes of its own cannot do."""
     from dask.task_spec import Task
 
-    return scheduler({"find-process": Task("find-process", os.getpid)}, ["find-process"])[0] == os.getpid()
+    witness = object()
+    return scheduler({"probe": Task("probe", lambda: witness)}, ["probe"])[0] is witness
 
 
 def _task(key: tuple, context: _Context, *call: object) -> "Task":

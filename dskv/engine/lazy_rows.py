@@ -7,17 +7,19 @@ import numpy as np
 
 from dskv.engine import graph, relay
 from dskv.engine.settings import active_client
-from dskv.engine.sharing import KEPT_BYTES
 
 if TYPE_CHECKING:
     from dask.array import Array
+    from distributed import Client
+
+KEPT_BYTES = 1 << 30
 
 
 class DaskRows:
     """The rows of `dask_array`. On a cluster, tasks that it is shared with take its chunks where they lie.
 
-    On threads an array of up to `KEPT_BYTES` is computed whole when it is first read, and a larger one a run
-    at a time.
+    An array of up to `KEPT_BYTES` is computed once, when it is first read, and kept here or on the workers. A
+    larger one is computed again for each pass.
     """
 
     def __init__(self, dask_array: "Array") -> None:
@@ -25,14 +27,23 @@ class DaskRows:
         self.shape: tuple[int, ...] = dask_array.shape
         self.dtype: np.dtype = dask_array.dtype
         self._values: np.ndarray | None = None
+        self._persisted: tuple[Client, Array] | None = None
         self._loading = threading.Lock()
 
     def __reduce__(self) -> tuple:
         return DaskRows, (self.dask_array,)
 
+    def on_cluster(self, client: "Client") -> "Array":
+        """Return the array for the tasks of `client` to take their rows from."""
+        if self.dask_array.nbytes > KEPT_BYTES:
+            return self.dask_array
+        if self._persisted is None or self._persisted[0] is not client:
+            self._persisted = client, client.persist(self.dask_array)
+        return self._persisted[1]
+
     def __getitem__(self, rows: slice | tuple[slice, slice]) -> np.ndarray:
-        if active_client() is not None:
-            return computed(self.dask_array[rows])
+        if (client := active_client()) is not None:
+            return computed(self.on_cluster(client)[rows])
         if self.dask_array.nbytes > KEPT_BYTES or relay.home() is not None:
             # This runs inside a task, which must not start a pool of its own.
             return self.dask_array[rows].compute(scheduler="sync")

@@ -148,18 +148,19 @@ def row_bands(matrix: Matrix, triangle: bool) -> Iterator[tuple[slice, np.ndarra
 
 
 def lazy_matrix(matrix: Matrix, triangle: bool) -> "Array":
-    """Return a Dask array whose chunks are scored when it is computed. The same scores get the same name."""
+    """Return a Dask array whose chunks are scored when it is computed."""
     import dask.array
 
     for scratch in filter(None, (matrix.rows.scratch, matrix.columns.scratch)):
         scratch.keep()
-    name = f"scores-{fingerprint(_fingerprint_of(matrix), matrix.cells, triangle, matrix.dtype)}"
-    calls = {(name, *place): call for place, (_, call) in _pieces(matrix, triangle).items()}
+    contents = fingerprint(_fingerprint_of(matrix), matrix.cells, triangle, matrix.dtype)
+    calls = {index: call for index, (_, call) in _pieces(matrix, triangle).items()}
+    name, tasks = graph.lazy_tasks(calls, "scores", contents)
     chunks = tuple(
         tuple(part.stop - part.start for _, part, _ in _pieces_of(side))
         for side in (matrix.rows, matrix.columns)
     )
-    return dask.array.Array(graph.lazy_tasks(calls, name), name, chunks, meta=np.empty((0, 0), matrix.dtype))
+    return dask.array.Array(tasks, name, chunks, meta=np.empty((0, 0), matrix.dtype))
 
 
 def _fingerprint_of(matrix: Matrix) -> str:
@@ -168,12 +169,11 @@ def _fingerprint_of(matrix: Matrix) -> str:
 
 def _pieces(matrix: Matrix, triangle: bool) -> dict[tuple[int, int], tuple[tuple[slice, slice], Call]]:
     """By its row and column among the pieces, each piece's place in the matrix and the call that makes it."""
-    cells = None if matrix.cells is None else parallel.hold(matrix.cells)
     pieces = {}
     rows, columns = _pieces_of(matrix.rows), _pieces_of(matrix.columns)
     for (i, row), (j, column) in itertools.product(enumerate(rows), enumerate(columns)):
         blocks, parts, places = zip(row, column, strict=True)
-        call = Call(_dense_part, matrix.kernel, *blocks, parts, places, triangle, cells, matrix.dtype)
+        call = Call(_dense_part, matrix.kernel, *blocks, parts, places, triangle, matrix.cells, matrix.dtype)
         pieces[i, j] = places, call
     return pieces
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from dskv.engine import sharing
 from dskv.engine.places import RelayedArray
-from dskv.engine.sharing import INLINE_BYTES, KEPT_BYTES, Chunks, Input, RowsInPlace, SharedRows
+from dskv.engine.sharing import INLINE_BYTES, Chunks, Input, RowsInPlace, SharedRows
 from dskv.engine.workdir import Scratch
 from dskv.io.stores.store import StoredArray
 
@@ -69,7 +69,7 @@ class Packer:
     tasks
         Those that the graph needs besides its own. `as_task(key, function, *arguments)` makes them.
     unsent
-        The chunks that those tasks make for the workers to keep: by key, each one's input and number.
+        The chunks that those tasks fetch from the client: by key, each one's input and number.
     needed
         The matrices that workers may ask for while the graph's results live.
     """
@@ -153,12 +153,11 @@ class Packer:
             key = ("fetch-input", sent.name, number)
             if key not in self.tasks:
                 self.tasks[key] = self.as_task(key, sharing.fetch, sent.name, sent.runs[number])
+                self.unsent[key] = sent, number
         else:
             key = (sent.lazy.name, number, *[0] * (sent.lazy.ndim - 1))
             if key not in self.tasks:
                 self.tasks.update(sent.lazy.__dask_graph__())
-        if sent.lazy is None or sent.lazy.nbytes <= KEPT_BYTES:
-            self.unsent[key] = sent, number
         return TaskRef(key)
 
 

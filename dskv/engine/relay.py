@@ -9,6 +9,7 @@ import threading
 import uuid
 import weakref
 from collections.abc import Callable
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -89,12 +90,14 @@ def serve(client: "Client") -> None:
     client_id = client.id
     _serving[client_id] = client
     turns = asyncio.Semaphore(REQUESTS_AT_ONCE)
+    # Not the event loop's own pool, which a client that is closing would wait for.
+    pool = ThreadPoolExecutor(REQUESTS_AT_ONCE, "dskv-answer")
     running: set[asyncio.Future] = set()  # The event loop keeps only weak references to them.
 
     async def answer(worker: str, ticket: str) -> None:
         async with turns:
             with suppress(Exception):  # The worker or the scheduler has gone, which the job notices itself.
-                await _answer(_serving[client_id], worker, ticket)
+                await _answer(_serving[client_id], worker, ticket, pool)
 
     def on_event(event: tuple[float, list[str]]) -> None:
         task = asyncio.ensure_future(answer(*event[1]))
@@ -117,12 +120,12 @@ def _is_connected(caller: Home) -> bool:
     return caller.worker.client.run_on_scheduler(is_known)
 
 
-async def _answer(client: "Client", worker: str, ticket: str) -> None:
+async def _answer(client: "Client", worker: str, ticket: str, pool: Executor) -> None:
     import asyncio
 
     try:
         function, arguments = await _run_on(client, worker, _request, ticket)
-        answer = await asyncio.to_thread(function, *arguments)
+        answer = await asyncio.wrap_future(pool.submit(function, *arguments))
         await _run_on(client, worker, _deliver, ticket, answer, None)
     except Exception as error:
         await _run_on(client, worker, _deliver, ticket, None, error)

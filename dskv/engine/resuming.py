@@ -45,7 +45,7 @@ class Checkpoint:
     def finish(self) -> None:
         """Note that the reduction is done. Its file stays for now, since a later pass may yet be killed."""
         if self.name is not None:
-            _finished.append((self.workdir, self.name))
+            keep_until_success(self.workdir, self.name)
 
     def _named(self) -> str:
         if self.name is None:
@@ -68,9 +68,14 @@ def fingerprint_of_calls(calls: Sequence[Call]) -> str:
     )
 
 
+def keep_until_success(workdir: WorkDir, name: str) -> None:
+    """Note a saved value that serves only to resume, so that `tidied_on_success` removes it."""
+    _finished.append((workdir, name))
+
+
 @contextmanager
 def tidied_on_success() -> Iterator[None]:
-    """Remove the checkpoints of the passes inside the block once all of it has succeeded."""
+    """Remove what the passes inside the block saved in order to resume, once all of it has succeeded."""
     earlier = len(_finished)
     yield
     while len(_finished) > earlier:

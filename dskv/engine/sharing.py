@@ -8,6 +8,7 @@ lost. The workers keep the chunks for as long as the caller's program keeps the 
 import bisect
 import itertools
 import math
+import threading
 import uuid
 import weakref
 import zlib
@@ -32,8 +33,6 @@ if TYPE_CHECKING:
 # An array up to this size travels inside a task.
 INLINE_BYTES = 64 << 10
 CHUNK_BYTES = 8 << 20
-# The chunks of a caller's Dask array are kept if it is no larger than this, and else computed for each pass.
-KEPT_BYTES = 1 << 30
 
 
 @dataclass(eq=False)
@@ -57,7 +56,8 @@ class Input:
 # keeps an input until its sources have gone.
 _by_name: "weakref.WeakValueDictionary[str, Input]" = weakref.WeakValueDictionary()
 _by_contents: "weakref.WeakValueDictionary[tuple[str, str], Input]" = weakref.WeakValueDictionary()
-_by_source: dict[tuple[str, int], Input] = {}
+_by_source: dict[tuple[str, int, str], Input] = {}
+_lock = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -139,7 +139,7 @@ def shared(client: "Client", matrix: Rows) -> Rows:
     """Return what to pass to the tasks of `client`, so that they can read rows of `matrix`."""
     if isinstance(matrix, SharedRows) or (isinstance(matrix, StoredArray) and matrix.version is None):
         return matrix  # Each worker finds its own way to scratch space.
-    if _size(matrix) and (lazy := _dask_array(matrix)) is not None:
+    if _size(matrix) and (lazy := _dask_array(client, matrix)) is not None:
         return SharedRows(matrix, _lazy_input(client, matrix, lazy))
     if _size(matrix) <= INLINE_BYTES:
         return np.array(matrix[:])
@@ -168,26 +168,29 @@ def fetch(name: str, rows: slice) -> np.ndarray:
 
 
 def _input(client: "Client", matrix: Rows, contents: str) -> Input:
-    found = _by_contents.get((client.id, contents))
-    if found is None:
-        rows_a_chunk = max(1, CHUNK_BYTES * matrix.shape[0] // _size(matrix))
-        found = Input(spans(matrix.shape[0], rows_a_chunk))
-        _by_contents[client.id, contents] = _by_name[found.name] = found
-    key = client.id, id(matrix)
-    if key in _by_source:  # Its values may have been changed since.
-        del _by_source[key].sources[id(matrix)]
-    else:
-        weakref.finalize(matrix, _by_source.pop, key, None)
-    _by_source[key] = found
-    found.sources[id(matrix)] = matrix
+    # An array has one input, since a change to its values ends the one before. A file may have two: one that
+    # is read in place and one that is sent.
+    key = client.id, id(matrix), "" if isinstance(matrix, np.ndarray) else contents
+    with _lock:
+        found = _by_contents.get((client.id, contents))
+        if found is None:
+            rows_a_chunk = max(1, CHUNK_BYTES * matrix.shape[0] // _size(matrix))
+            found = Input(spans(matrix.shape[0], rows_a_chunk))
+            _by_contents[client.id, contents] = _by_name[found.name] = found
+        if key in _by_source:
+            del _by_source[key].sources[id(matrix)]
+        else:
+            weakref.finalize(matrix, _by_source.pop, key, None)
+        _by_source[key] = found
+        found.sources[id(matrix)] = matrix
     return found
 
 
-def _dask_array(matrix: Rows) -> "Array | None":
+def _dask_array(client: "Client", matrix: Rows) -> "Array | None":
     if isinstance(matrix, SelectedRows):
-        source = _dask_array(matrix.source)
+        source = _dask_array(client, matrix.source)
         return None if source is None else source[matrix.rows]
-    return getattr(matrix, "dask_array", None)
+    return matrix.on_cluster(client) if hasattr(matrix, "on_cluster") else None
 
 
 def _lazy_input(client: "Client", matrix: Rows, array: "Array") -> Input:
@@ -212,8 +215,9 @@ def _copy_in_work_folder(client: "Client", matrix: Rows) -> StoredArray | None:
 
 
 def _read(name: str, rows: slice) -> np.ndarray:
-    found = _by_name.get(name)
-    sources = [] if found is None else list(found.sources.values())
+    with _lock:
+        found = _by_name.get(name)
+        sources = [] if found is None else list(found.sources.values())
     if found is not None and sources:
         values = np.array(sources[-1][rows], order="C")
         checksum = zlib.crc32(values.data)

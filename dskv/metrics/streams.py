@@ -104,10 +104,12 @@ class KeyedArrays:
     def run(self, reduction: Reduction[Piece, Result], label: str, layout: Layout | None = None) -> Result:
         """Reduce all the runs of the arrays."""
         task_trials = min(max(math.prod(self.scores.shape) // FEWEST_TASKS, SMALLEST_TASK), LARGEST_TASK)
-        tasks = [self._runs(task) for task in spans(self.scores.shape[0], self._rows_for(task_trials))]
+        parts = spans(self.scores.shape[0], self._rows_for(task_trials))
+        arrays = parallel.share_runs(self.scores, parts), parallel.share_runs(self.classes, parts)
         held_layout = None if layout is None else parallel.hold(layout)
-        shared = parallel.share(self.scores), parallel.share(self.classes), self.n_classes, held_layout
-        return parallel.reduce(reduction, tasks, read=_list_pieces, shared=shared, label=label)
+        shared = self.n_classes, held_layout
+        tasks = map(self._runs, parts)
+        return parallel.reduce(reduction, tasks, *arrays, read=_list_pieces, shared=shared, label=label)
 
     def _rows_for(self, n_trials: int) -> int:
         return max(1, n_trials // max(1, math.prod(self.scores.shape[1:])))

@@ -39,6 +39,15 @@ def test_an_adaptive_cluster_is_awaited_when_it_is_joined_by_address(in_process,
         assert "none yet" in caplog.text
 
 
+def test_an_adaptive_cluster_that_has_no_worker_yet_gets_an_array(in_process):
+    data = dskv.simulate(40, 5, 128)
+    expected = dskv.Backend().score(data).evaluate()
+    in_process.adapt(minimum=0, maximum=1, interval="20ms")
+    until(lambda: in_process.scheduler.counters["op"].components[0].get("adaptive_target"))
+    with Client(in_process):
+        assert dskv.Backend().score(data).evaluate() == expected
+
+
 def test_a_silent_worker_with_a_task_is_not_a_stall_beside_a_paused_one(in_process):
     in_process.scale(2)
     with Client(in_process) as client:
