@@ -24,6 +24,8 @@ ON_REQUEST = (
 ON_REQUEST += (
     "spoofing",
     "ranking",
+    "speakers",
+    "speakers.million",
     "pair_kernel",
     "projection",
 )

@@ -2,6 +2,8 @@ from . import experiment as experiment
 from .adaptation.adapting import adapt, interpolate, train_dt
 from .adaptation.base import Adaptation, AdaptationResult
 from .adaptation.comparing import adaptation_table
+from .adaptation.finding import find_speakers
+from .adaptation.found_speakers import FoundSpeakers
 from .auditing.auditing import audit
 from .auditing.findings import Audit
 from .backend.backend import Backend, sweep
@@ -75,6 +77,7 @@ __all__ = [
     "DrawnCounts",
     "ErrorRate",
     "FileInfo",
+    "FoundSpeakers",
     "Fusion",
     "Gallery",
     "Hits",
@@ -121,6 +124,7 @@ __all__ = [
     "embeddings",
     "evaluate",
     "extract",
+    "find_speakers",
     "fuse",
     "import_kaldi",
     "import_wespeaker",

@@ -102,7 +102,10 @@ def adapt(
     # A model's last bits are in the names of its saved passes, so they must not depend on the cores.
     with one_blas_thread():
         distinct = _without_near_copies(start, data) if method.guesses_speakers else data
-        result = method.adapt(start, distinct)
+        if type(method) is DefaultAdaptation:
+            result = method.adapt(start, distinct, given=data)
+        else:
+            result = method.adapt(start, distinct)
 
     summary = result.summary
     if len(distinct) < len(data):

@@ -12,7 +12,7 @@ from scipy.special import gammaincinv
 from dskv.adaptation.clustering import components, nearest_points
 from dskv.backend.statistics import gather_statistics
 from dskv.data.arrays import row_runs
-from dskv.data.embeddings import Embeddings, float_type
+from dskv.data.embeddings import Embeddings
 from dskv.engine.vectors import GroupSums
 
 # Different utterances of a speaker lay beyond this in d-vectors, i-vectors, ECAPA and CAM++ embeddings.
@@ -43,14 +43,17 @@ def merge_near_copies(embeddings: Embeddings, psi: np.ndarray | None) -> Embeddi
     if len(firsts) == len(embeddings):
         return embeddings
     merged = embeddings.take(firsts)
-    means = merged.read(slice(0, len(merged))).astype(np.float64)
+    means = np.require(merged.read(slice(0, len(merged))), requirements="W")
     # Summing differences leaves the mean of exact copies exact.
-    moves = np.zeros_like(means)
+    copied = np.flatnonzero(sizes > 1)
+    moves = np.zeros((len(copied), embeddings.dim))
     for run in row_runs(embeddings.vectors):
-        part = GroupSums.of(embeddings.read(run) - means[groups[run]], groups[run])
-        moves[part.groups] += part.sums
-    means += moves / sizes[:, None]
-    return replace(merged, vectors=means.astype(float_type(embeddings.vectors.dtype), copy=False))
+        rows = np.flatnonzero(sizes[groups[run]] > 1)
+        own = groups[run][rows]
+        part = GroupSums.of(embeddings.read(run)[rows].astype(np.float64) - means[own], own)
+        moves[np.searchsorted(copied, part.groups)] += part.sums
+    means[copied] += moves / sizes[copied, None]
+    return replace(merged, vectors=means)
 
 
 def copy_groups(embeddings: Embeddings, psi: np.ndarray | None) -> np.ndarray:
@@ -58,7 +61,7 @@ def copy_groups(embeddings: Embeddings, psi: np.ndarray | None) -> np.ndarray:
     if len(embeddings) < 3:
         return np.arange(len(embeddings))
     points, degrees = _comparable_points(embeddings)
-    return _groups(points, _sure_radius(psi, degrees, len(embeddings)))
+    return _groups(points, sure_radius(psi, degrees, len(embeddings)))
 
 
 def _comparable_points(embeddings: Embeddings) -> tuple[np.ndarray, float]:
@@ -84,7 +87,7 @@ def _comparable_points(embeddings: Embeddings) -> tuple[np.ndarray, float]:
     return points, float(variances.sum() ** 2 / np.square(variances).sum())
 
 
-def _sure_radius(psi: np.ndarray | None, degrees: float, count: int) -> float:
+def sure_radius(psi: np.ndarray | None, degrees: float, count: int) -> float:
     """Return a distance under which two segments of one speaker hardly ever lie, by the chi-squared law."""
     within_share = ASSUMED_WITHIN_SHARE
     if psi is not None:

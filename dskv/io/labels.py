@@ -182,8 +182,12 @@ def write_enrolment(enrolment: Enrolment, path: PathLike, *, overwrite: bool = F
 
 def write_utt2spk(embeddings: Embeddings, path: PathLike, *, overwrite: bool = False) -> None:
     """Write Kaldi's `utt2spk`. Every vector needs a speaker."""
-    lines = _words(path, id=embeddings.ids, speaker=embeddings.speakers("a utt2spk file"))
-    write_frames([lines], path, SPACES, header=False, overwrite=overwrite)
+    write_pairs(embeddings.ids, embeddings.speakers("a utt2spk file"), path, overwrite=overwrite)
+
+
+def write_pairs(ids: pl.Series, values: pl.Series, path: PathLike, *, overwrite: bool = False) -> None:
+    """Write a line for each id, with its value, as in Kaldi's `utt2spk` or `utt2dur`."""
+    write_frames([_words(path, id=ids, value=values)], path, SPACES, header=False, overwrite=overwrite)
 
 
 def _words(path: PathLike, **columns: pl.Series) -> pl.DataFrame:

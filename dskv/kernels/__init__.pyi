@@ -18,6 +18,7 @@ from .counting import (
 )
 from .grouping import sorted_places
 from .index_lists import dense_overlaps, inverted, listed_overlaps
+from .linkage import beats_its_parts, highest_marked, merge_neighbours, subtree_totals
 from .losses import add_cosine_term, add_moments, add_terms, mark_signs, pair_losses
 from .mixtures import add_scatter, best_components, divide_by_totals, mean_log_ratios, powers, subtract_peaks
 from .nearest import Strip, mark_neighbours, push_neighbours
@@ -73,6 +74,7 @@ __all__ = [
     "add_sums",
     "add_terms",
     "as_bytes",
+    "beats_its_parts",
     "best_components",
     "blank_cells",
     "can_screen",
@@ -89,6 +91,7 @@ __all__ = [
     "find_gaps",
     "frame_of",
     "gather_class",
+    "highest_marked",
     "inverted",
     "join_speakers",
     "linear_prediction_cepstra",
@@ -98,6 +101,7 @@ __all__ = [
     "mark_signs",
     "mean_log_ratios",
     "merge_counts",
+    "merge_neighbours",
     "moments_at",
     "nontarget_sums",
     "pack",
@@ -116,6 +120,7 @@ __all__ = [
     "standardise_list",
     "standardise_tile",
     "subtract_peaks",
+    "subtree_totals",
     "top_moments",
     "top_places",
     "uniform",

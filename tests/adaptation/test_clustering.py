@@ -1,76 +1,80 @@
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.cluster.hierarchy import linkage
-from sklearn.metrics import adjusted_rand_score, silhouette_score
+from scipy.spatial.distance import squareform
+from sklearn.metrics import adjusted_rand_score
 
 import dskv
 from dskv.adaptation import clustering
+from dskv.adaptation import linkage as trees
 from dskv.adaptation.methods.mean_shift import mean_shift
-from dskv.adaptation.pseudo_speakers import guess_speakers, mean_silhouette
-from dskv.inputs.conversion import as_embeddings
+from dskv.backend.prepared import Prepared
 
 
-def subtrees(rounds, count):
-    members, made = [frozenset([place]) for place in range(count)], set()
-    for first, second in rounds:
-        for kept, gone in zip(first, second, strict=True):
-            members[kept] |= members[gone]
-            made.add(members[kept])
-    return made
-
-
-def scipy_subtrees(points):
-    members = [frozenset([place]) for place in range(len(points))]
-    for first, second in linkage(points, "ward")[:, :2].astype(int):
+def members_of(children):
+    members = [frozenset([leaf]) for leaf in range(len(children) + 1)]
+    for first, second in children:
         members.append(members[first] | members[second])
-    return set(members[len(points) :])
+    return members
 
 
-@given(st.integers(2, 60), st.integers(3, 10), st.integers(0, 1000))
-def test_ward_gives_scipys_tree(count, dim, seed):
-    points = np.random.default_rng(seed).standard_normal((count, dim))
-    assert subtrees(clustering.ward(points), count) == scipy_subtrees(points)
-
-
-def test_ward_gives_it_through_the_engines_search_too(monkeypatch, on_two_workers):
-    points = np.random.default_rng(0).standard_normal((600, 40))
-    monkeypatch.setattr(clustering, "LOCAL_PAIRS", 60_000)
-    expected = scipy_subtrees(points)
-    assert subtrees(clustering.ward(points), 600) == expected
-    with on_two_workers():
-        assert subtrees(clustering.ward(points), 600) == expected
-
-
-def test_a_weighted_point_counts_as_that_many_copies():
-    random = np.random.default_rng(0)
-    points, weights = random.standard_normal((40, 5)), random.integers(1, 6, 40)
-    owners = np.arange(40).repeat(weights)
-    expected = {frozenset(owners[list(rows)]) for rows in scipy_subtrees(points[owners])}
-    assert subtrees(clustering.ward(points, weights), 40) == {group for group in expected if len(group) > 1}
-
-
-def test_ward_ends_when_every_distance_ties():
-    assert frozenset(range(30)) in subtrees(clustering.ward(np.eye(10).repeat(3, axis=0)), 30)
-
-
-@given(st.integers(2, 25), st.integers(0, 1000))
-def test_the_silhouette_is_scikit_learns(clusters, seed):
+def drawn(count, dim, seed):
+    """Clumps of very different sizes, with a term for each point."""
     random = np.random.default_rng(seed)
-    points = random.standard_normal((40, 6))
-    points /= np.linalg.norm(points, axis=1, keepdims=True)
-    labels = np.unique(random.integers(clusters, size=40), return_inverse=True)[1]
-    expected = silhouette_score(points, labels, metric="cosine")
-    assert mean_silhouette(points.astype(np.float32), labels) == pytest.approx(expected, abs=1e-5)
+    points = (
+        random.standard_normal((count, dim))
+        + random.standard_normal((30, dim))[random.geometric(0.3, count) % 30]
+    )
+    return Prepared(points.astype(np.float32), random.standard_normal(count).astype(np.float32))
 
 
-def test_sessions_do_not_pass_for_speakers():
-    random = np.random.default_rng(0)
-    voices, sessions, noise = (random.standard_normal((count, 60)) for count in (20, 100, 600))
-    vectors = voices.repeat(30, axis=0) + 0.6 * sessions.repeat(6, axis=0) + 0.7 * noise
-    guess = guess_speakers(dskv.Backend(), as_embeddings(vectors, "the vectors"))
-    assert guess.is_founded and adjusted_rand_score(np.arange(600) // 30, guess.labels) == 1
+def assert_is_scipys_tree(points):
+    vectors, terms = points.vectors.astype(float), points.terms.astype(float)
+    scores = vectors @ vectors.T + (terms + terms[:, None])
+    expected = linkage(squareform(scores.max() - scores, checks=False), "average")
+    tree = trees.average_linkage(points)
+    np.testing.assert_allclose(tree.heights[len(points) :], scores.max() - expected[:, 2], atol=1e-4)
+    assert set(members_of(tree.children)) == set(members_of(expected[:, :2].astype(int)))
+
+
+@settings(max_examples=30)
+@given(st.integers(2, 120), st.integers(2, 10), st.integers(0, 1000))
+def test_average_linkage_gives_scipys_tree(count, dim, seed):
+    assert_is_scipys_tree(drawn(count, dim, seed))
+
+
+def test_it_gives_it_through_the_engines_search_too(monkeypatch, on_two_workers):
+    monkeypatch.setattr(clustering, "LOCAL_PAIRS", 300**2)
+    assert_is_scipys_tree(drawn(400, 40, 0))
+    with on_two_workers():
+        assert_is_scipys_tree(drawn(400, 40, 0))
+
+
+@pytest.mark.parametrize(
+    "points", [np.eye(10).repeat(30, axis=0), np.zeros((50, 3))], ids=["copies", "zeros"]
+)
+def test_the_tree_is_finished_when_scores_tie(points):
+    tree = trees.average_linkage(Prepared(points.astype(np.float32)))
+    assert members_of(tree.children)[-1] == set(range(len(points)))
+
+
+def test_a_cluster_that_is_nearest_to_all_takes_few_searches(monkeypatch):
+    searches = []
+    monkeypatch.setattr(trees, "FEW_CLUSTERS", 50)
+    monkeypatch.setattr(
+        trees, "nearest_others", lambda *given: searches.append(0) or clustering.nearest_others(*given)
+    )
+    trees.average_linkage(Prepared(np.linspace(1, 2, 1000, dtype=np.float32)[:, None]))
+    assert len(searches) < 25
+
+
+def test_sampled_pairs_lie_on_the_two_sides_of_their_merge():
+    tree = trees.average_linkage(drawn(80, 5, 0))
+    members = members_of(tree.children)
+    for nodes, leaves in zip(tree.children.T, tree.sampled_pairs(2000), strict=True):
+        assert [set(each) for each in leaves] == [members[node] for node in nodes]
 
 
 @pytest.mark.parametrize("options", [{"clusters": 30}, {"quantile": 0.035}])

@@ -4,7 +4,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dskv
-from dskv.adaptation.clustering import ward
 from dskv.adaptation.near_copies import merge_near_copies
 from dskv.inputs.conversion import as_embeddings
 
@@ -61,13 +60,6 @@ def test_copies_leave_the_gain_of_a_clean_pool(plda, domain, costs, method, nois
 def test_copies_do_not_spoil_a_sound_model(plda, domain):
     pool, _ = with_copies(domain(60, 8, shift=0)["vector"].values, 4, 0.01)
     assert not dskv.adapt(plda, pool).history["adapted"]
-
-
-def test_wards_tree_is_finished_whatever_the_points():
-    points = np.random.default_rng(0).normal(size=(30, 4))
-    for found, expected in zip(ward(points * 2.0**100), ward(points), strict=True):
-        np.testing.assert_array_equal(found, expected)
-    assert sum(len(first) for first, _ in ward(points * np.nan)) == 29
 
 
 @pytest.mark.realdata

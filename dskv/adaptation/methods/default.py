@@ -15,6 +15,8 @@ from numpy.typing import ArrayLike
 
 from dskv.adaptation.base import AdaptationResult
 from dskv.adaptation.covariances import Covariances, centre_of, recentred
+from dskv.adaptation.crowds import central_speaker
+from dskv.adaptation.directions import directions_of
 from dskv.adaptation.discriminative import PairwiseAdaptation, training_threshold
 from dskv.adaptation.pseudo_speakers import PseudoSpeakers, guess_speakers
 from dskv.adaptation.widening import generative_part, speaker_spread, widened
@@ -35,6 +37,9 @@ from dskv.metrics.sums import log_losses
 
 # Clusters of two or more must hold this share of the vectors. Otherwise they are chance neighbours.
 LEAST_CLUSTERED = 0.8
+# A cluster under this share of the usual size is not trained on, unless it is among the so many largest.
+FRAGMENT_SHARE = 1 / 3
+KEPT_CLUSTERS = 30
 # A cluster with more than this share of the set is thinned to so many vectors, in at most so many rounds.
 CROWD_SHARE = 0.2
 THINNED_SIZE = 10
@@ -67,8 +72,13 @@ class DefaultAdaptation(PairwiseAdaptation):
 
     name: ClassVar[str] = "default"
 
-    def adapt(self, backend: Backend, embeddings: Embeddings) -> AdaptationResult:
-        """Return the in-domain back end, or the reason to keep the old one."""
+    def adapt(
+        self, backend: Backend, embeddings: Embeddings, given: Embeddings | None = None
+    ) -> AdaptationResult:
+        """Return the in-domain back end, or the reason to keep the old one.
+
+        `given` has the vectors before near copies were merged. Cosine scoring is centred on those.
+        """
         threshold = training_threshold(self.chosen_cost)
         pool = _in_fixed_order(embeddings)
         fewest = 2 * FEWEST_SPEAKERS
@@ -77,8 +87,11 @@ class DefaultAdaptation(PairwiseAdaptation):
             return AdaptationResult(None, reason)
 
         kept, guess = _without_crowds(backend, pool)
-        result = _from_clusters(backend, kept, guess, threshold)
-        if result.backend is None:
+        centring = given if given is not None and len(kept) == len(pool) else kept
+        result = _from_clusters(backend, kept, centring, guess, threshold)
+        if result.backend is None and generative_part(backend) is None:
+            result = _centred(backend, centring, guess, result.summary)
+        elif result.backend is None:
             result = _without_clusters(backend, kept, guess, threshold, result.summary)
         summary = result.summary
         if len(kept) < len(pool):
@@ -93,9 +106,21 @@ class DefaultAdaptation(PairwiseAdaptation):
 
 def _in_fixed_order(embeddings: Embeddings) -> Embeddings:
     """Return the vectors in memory and sorted by their bytes, so that the input's order decides nothing."""
-    vectors = np.ascontiguousarray(embeddings.read(slice(0, len(embeddings))))
+    vectors = embeddings.read(slice(0, len(embeddings)))
     order = np.argsort(vectors.view(f"V{vectors.shape[1] * vectors.itemsize}").ravel(), kind="stable")
     return replace(embeddings.take(order), vectors=vectors[order])
+
+
+def _guess(backend: Backend, pool: Embeddings) -> PseudoSpeakers:
+    """Cluster the vectors. If that fails, a speaker with very many of them may be the reason."""
+    guess = guess_speakers(directions_of(backend, pool))
+    source = generative_part(backend)
+    if guess.is_distinct or source is None:
+        return guess
+    is_central = central_speaker(backend.chain, source, pool)
+    if is_central.mean() <= CROWD_SHARE:
+        return guess
+    return replace(guess, labels=np.unique(np.where(is_central, -1, guess.labels), return_inverse=True)[1])
 
 
 def _without_crowds(backend: Backend, pool: Embeddings) -> tuple[Embeddings, PseudoSpeakers]:
@@ -105,63 +130,68 @@ def _without_crowds(backend: Backend, pool: Embeddings) -> tuple[Embeddings, Pse
     non-targets. If thinning does not settle, there are few speakers or weak vectors, and the set stays whole.
     """
     logger.info("clustering %s vectors", f"{len(pool):,}")
-    whole = guess_speakers(backend, pool)
+    whole = _guess(backend, pool)
     kept, guess = pool, whole
     for _ in range(MOST_THINNINGS):
-        sizes = np.bincount(guess.groups)
+        sizes = np.bincount(guess.labels)
         crowds = np.flatnonzero(sizes > max(CROWD_SHARE * len(kept), 4 * THINNED_SIZE))
-        if not len(crowds):
+        if not len(crowds) and guess.is_distinct:
             return kept, guess
-        if len(sizes) - len(crowds) < FEWEST_SPEAKERS // 2:
+        if not len(crowds) or len(sizes) - len(crowds) < FEWEST_SPEAKERS // 2:
             break
         stays = np.ones(len(kept), bool)
         for crowd in crowds:
-            stays[np.flatnonzero(guess.groups == crowd)[THINNED_SIZE:]] = False
+            stays[np.flatnonzero(guess.labels == crowd)[THINNED_SIZE:]] = False
         kept = kept.take(np.flatnonzero(stays))
-        guess = guess_speakers(backend, kept)
+        guess = _guess(backend, kept)
     return pool, whole
 
 
 def _doubt(guess: PseudoSpeakers) -> str | None:
     """Return why the clusters cannot stand for speakers, or None if they can."""
-    if not guess.is_founded:
+    if not guess.is_distinct:
         return "The vectors form no distinct clusters."
     sizes = np.bincount(guess.labels)
     alone = np.count_nonzero(sizes == 1) / len(guess.labels)
     if alone > 1 - LEAST_CLUSTERED:
         return f"Too many vectors ({alone:.0%}) seem to be their speaker's only one."
-    found = min(np.count_nonzero(sizes > 1), guess.groups.max() + 1)
+    found = np.count_nonzero(sizes > 1)
     if found < FEWEST_SPEAKERS:
         return f"Too few speakers can be told apart: {found} of the {FEWEST_SPEAKERS} needed."
     return None
 
 
+def _without_fragments(labels: np.ndarray) -> np.ndarray:
+    """Return the rows that are not in clusters far smaller than usual, which hold known speakers' strays."""
+    sizes = np.bincount(labels)
+    usual = min(np.median(sizes[labels]), np.sort(sizes)[-KEPT_CLUSTERS:][0])
+    return np.flatnonzero(sizes[labels] >= FRAGMENT_SHARE * usual)
+
+
 def _from_clusters(
-    backend: Backend, pool: Embeddings, guess: PseudoSpeakers, threshold: float
+    backend: Backend, pool: Embeddings, centring: Embeddings, guess: PseudoSpeakers, threshold: float
 ) -> AdaptationResult:
     """Train on the clusters if they can be trusted, and weigh the result against the old back end."""
     if doubt := _doubt(guess):
         return AdaptationResult(None, doubt)
-    labels = guess.labels
+    rows = _without_fragments(guess.labels)
+    found, labels = np.unique(guess.labels[rows], return_inverse=True)
+    clusters = len(found)
     columns = pl.DataFrame({"speaker": labels.astype(str)})
     if has_sessions(pool):
-        columns = columns.with_columns(pool.metadata["session"])
-    labelled = Embeddings(row_numbers(len(pool)), pool.vectors, columns, pool.origin)
-    clusters = int(labels.max()) + 1
+        columns = columns.with_columns(pool.metadata["session"].gather(rows))
+    labelled = Embeddings(row_numbers(len(rows)), pool.take(rows).vectors, columns, pool.origin)
     source = generative_part(backend)
     chain: Chain = ()
-    if guess.is_bare:
-        fit = fit_regularised_plda(labelled, threshold=threshold)
-    elif source is None:
-        chain = backend.chain
-        fit = fit_regularised_plda(
-            replace(labelled, vectors=transformed(backend, pool).vectors), threshold=threshold
-        )
-    else:
+    if source is not None and not guess.is_bare:
         # The old steps were fitted to the old domain, and may drop what tells the new speakers apart.
-        fit = fit_regularised_plda(
-            labelled, prior=_prior(backend, source, pool, clusters), threshold=threshold
-        )
+        prior = _prior(backend, source, pool, clusters)
+        fit = fit_regularised_plda(labelled, prior=prior, threshold=threshold)
+    else:
+        chain = () if guess.is_bare else backend.chain
+        training = replace(labelled, vectors=transformed(backend, labelled).vectors) if chain else labelled
+        centre = gather_statistics(centring, chain, scatter=False).mean
+        fit = fit_regularised_plda(training, threshold=threshold, cosine_centre=centre)
     if fit.ratios is None:
         return AdaptationResult(
             None, f"The {clusters:,} clusters give too few target trials to calibrate on."
@@ -248,7 +278,7 @@ def _cautious_gain(misses: ArrayLike, false_alarms: ArrayLike, threshold: float)
 
 def _centred(backend: Backend, pool: Embeddings, guess: PseudoSpeakers, reason: str) -> AdaptationResult:
     """Centre plain cosine scoring on the vectors, unless they seem to be of few speakers."""
-    is_few = guess.is_founded and guess.labels.max() + 1 < FEWEST_SPEAKERS
+    is_few = guess.is_distinct and guess.labels.max() + 1 < FEWEST_SPEAKERS
     if is_few or backend.is_llr or backend.normalisation or not isinstance(backend.scorer, Cosine):
         return AdaptationResult(None, reason)
     data = gather_statistics(pool, backend.chain)
@@ -262,10 +292,9 @@ def _centred(backend: Backend, pool: Embeddings, guess: PseudoSpeakers, reason: 
 def _without_clusters(
     backend: Backend, pool: Embeddings, guess: PseudoSpeakers, threshold: float, reason: str
 ) -> AdaptationResult:
-    """Adapt to the mean and the covariance alone, if those seem to come from many speakers."""
+    """Adapt a PLDA to the mean and the covariance alone, if those seem to come from many speakers."""
     source = generative_part(backend)
-    if source is None:
-        return _centred(backend, pool, guess, reason)
+    assert source is not None
     moved = _with_scorer(backend, source)
     if centre_of(moved.chain) is not None:
         moved = recentred(moved, gather_statistics(pool, (), scatter=False).mean)
@@ -277,7 +306,7 @@ def _without_clusters(
     offset = TRUST * source.offset + (1 - TRUST) * threshold
     plda = widened(model, data, between_share=0.25)
     plda = replace(plda, length_norm=source.length_norm, scale=TRUST * source.scale, offset=offset)
-    sizes = np.bincount(guess.groups)
+    sizes = np.bincount(guess.labels)
     is_many = len(sizes) >= MANY_CLUSTERS and sizes.max() <= CROWD_SHARE * len(pool)
     gain = _gain_without_labels(
         backend, Backend(chain=moved.chain, scorer=plda), pool, threshold, 0.5 if is_many else 0.25

@@ -104,6 +104,9 @@ class Regularisation:
         )
 
 
+SPHERICAL = Regularisation(1.0, 1.0)
+
+
 @dataclass(frozen=True)
 class Prior:
     """Covariances from another domain, in the space after the steps, and their weight against the data's."""
@@ -174,6 +177,7 @@ def fit_regularised_plda(
     iterations: int | None = None,
     prior: Prior | None = None,
     threshold: float = 0.0,
+    cosine_centre: np.ndarray | None = None,
 ) -> RegularisedFit:
     """Fit the steps and a regularised, calibrated PLDA to vectors that have a `speaker` column.
 
@@ -181,7 +185,8 @@ def fit_regularised_plda(
     `SPHERE_STEPS`. Pairs from one `session`, if there is such a column, are not held-out targets. A given
     `shrinkage` fixes both shares. With `iterations`, the covariances are estimated by EM, not by moments.
     They are averaged with those of a `prior` before they are shrunk. The calibration is best at the Bayes
-    `threshold`.
+    `threshold`. With a `cosine_centre` and no steps, the model ranks single vectors exactly as the cosine
+    about that point does, unless another has a clear lead.
     """
     speakers = embeddings.speakers("PLDA").n_unique()
     ridge = Ridge(len(embeddings), speakers)
@@ -230,10 +235,15 @@ def fit_regularised_plda(
     has_length_norm = any(isinstance(step, Rescale) for step in chain)
     lead = LEAD_TO_DROP_NORM if is_length_unreliable and not has_length_norm else LEAST_LEAD
     chosen = search.choose(may_normalise, not steps and moments.is_uneven, lead)
-    outcome, spherical = search.outcome(chosen), search.outcome(Regularisation(1.0, 1.0))
+    outcome, spherical = search.outcome(chosen), search.outcome(SPHERICAL)
     if trials.target_speakers < FEWEST_SPEAKERS:
         is_better = outcome.scale > 0 and outcome.lead_over(search.outcome(fallback)) > CLEAR_LEAD
         return uncalibrated(too_few, chosen if is_better else fallback)
+    if cosine_centre is not None and outcome.lead_over(spherical) <= CLEAR_LEAD:
+        for model in search.models:
+            model.use_plain_mean()
+        chosen, moments.mean = SPHERICAL, cosine_centre
+        outcome = spherical = trials.judge(search.scores(SPHERICAL))
     scores = search.scores(chosen)
 
     # Near the spherical model, the two kinds of length norm are the same thing.
@@ -442,9 +452,15 @@ class _FoldModel:
         held_out = embeddings.take(fold.held_out)
         vectors = transformed_vectors(held_out.vectors, chain, held_out.ids, held_out.origin)
         self.vectors = vectors - self.moments.mean
+        self.plain_mean = data.statistics("speakers").mean
         self.fold, self.rank = fold, rank
         self._on_axes: dict[bool, np.ndarray] = {}
         self._spaces: dict[tuple[float, bool], tuple[np.ndarray, np.ndarray]] = {}
+
+    def use_plain_mean(self) -> None:
+        """Centre on the mean of the training vectors, in place of the estimate for all speakers."""
+        self.vectors = self.vectors + (self.moments.mean - self.plain_mean)
+        self._on_axes, self._spaces = {}, {}
 
     def scores(self, chosen: Regularisation) -> np.ndarray:
         """The standardised scores of the fold's trials."""
