@@ -66,7 +66,7 @@ def option(name: str, *values: OptionValue) -> str:
     ...     with speaking_as(FrontEnd(kind)):
     ...         print(option("enroll_map"), option("scorer", "plda"), option("ci", False), sep=", ")
     --enroll-map, --scorer plda, --no-ci
-    enroll_map=, scorer="plda", ci=False
+    `enroll_map`, scorer="plda", ci=False
     `enroll_map`, `scorer = "plda"`, `ci = false`
     """
     front_end = current_front_end()
@@ -77,10 +77,10 @@ def option(name: str, *values: OptionValue) -> str:
     name = front_end.spellings.get(name, name)
     value = values[0] if len(values) == 1 else values
     text = json.dumps(value, ensure_ascii=False, default=float)
-    if front_end.kind == "experiment":
-        return f"`{name} = {text}`" if values else f"`{name}`"
     if not values:
-        return f"{name}="
+        return f"`{name}`"
+    if front_end.kind == "experiment":
+        return f"`{name} = {text}`"
     return f"{name}={value if isinstance(value, bool) else text}"
 
 

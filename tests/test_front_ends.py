@@ -154,7 +154,7 @@ def test_one_fault_is_reported_in_three_languages(cli, tmp_path):
         "--rank goes with --scorer plda"
     )
     assert cli.error("run", tmp_path / "e.toml").endswith('[systems.a] `rank` goes with `scorer = "plda"`')
-    with pytest.raises(dskv.InputError, match=r'^rank= goes with scorer="plda"$'):
+    with pytest.raises(dskv.InputError, match=r'^`rank` goes with scorer="plda"$'):
         dskv.train(tmp_path / "x.zarr", rank=2)
 
 

@@ -66,15 +66,15 @@ def adapt(
     Parameters
     ----------
     backend
-        The model to start from. Without one, the start is cosine scoring.
+        The back end to adapt. Without one, adaptation starts from cosine scoring.
 
         If only one argument is given by position, it is `embeddings`.
     embeddings
         The in-domain vectors.
     method
-        The adaptation method. Only supervised needs labels. Those that take a cost aim at sre08 unless they
-        are given another. Without this option, the method is the one named default, which takes any model
-        and calibrates it. The others that come with dskv need a PLDA.
+        The adaptation method. The one named default takes any back end, and is used unless you choose
+        another. The others that come with dskv need a PLDA: dt is discriminative training, and only
+        supervised needs labels. A method that takes a detection cost aims at sre08 by default.
 
         A `dskv.Adaptation` also serves.
 
@@ -148,17 +148,18 @@ def train_dt(
     backend
         The PLDA model to start from.
     embeddings
-        The labelled vectors, best of speakers that the model has not seen.
+        The labelled vectors. Speakers that the model has not seen work best.
     params
         What to train: four (a scale for each term of the score) or full (every parameter).
     loss
         The loss of a pair: logistic, or hinge, which gives margins and not likelihood ratios.
     pull
-        The weight of the L2 regularisation towards the start. Unless it is given, held-out speakers choose it
-        for full, and for four it is 0.0001, or 0.01 with under 10 speakers.
+        The weight of the L2 regularisation towards the starting model. When all parameters are trained, dskv
+        chooses it on held-out speakers by default. With four, it is 0.0001, or 0.01 if there are fewer than
+        10 speakers.
     iterations
-        The most steps to take. Unless it is given, it is 50. For full, held-out speakers stop the
-        training earlier unless `pull` is given too.
+        The largest number of training steps, which is 50 by default. When all parameters are trained, dskv
+        stops once held-out speakers no longer gain, unless both this and `pull` are given.
 
     Returns
     -------
@@ -219,9 +220,9 @@ def interpolate(
     first
         A PLDA model.
     second
-        Another, with the same steps.
+        A second PLDA model, with the same fitted steps as the first.
     weight
-        The weight of the second.
+        The weight of the second model, from 0 to 1.
 
     Returns
     -------

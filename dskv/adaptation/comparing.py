@@ -43,14 +43,14 @@ def adaptation_table(
     backend
         The out-of-domain PLDA model.
     in_domain
-        The in-domain vectors. They need labels: S2 trains on them, and S3 is told the number of speakers.
+        The in-domain vectors. They need labels, because one method is supervised and another is told the
+        number of speakers.
     enroll
-        The enrolment vectors. If only they or only the test vectors are given, that one set is both sides of
-        the trials.
+        The enrolment vectors. If you give only one of the two sets, its vectors are paired with each other.
     test
         The test vectors. To take them from the in-domain set, give `adapt_where` and `test_where` instead.
     enroll_map
-        The segments of each model: spk2utt or a table.
+        The segments that make up each enrolled model, as a spk2utt file or a table.
     trials
         A trial list or a key. By default every trial is scored.
     adapt_where

@@ -87,7 +87,7 @@ class CovarianceAdaptation(Adaptation):
     Parameters
     ----------
     keep_center
-        Keep the mean that the steps subtract, in place of centring them on the new vectors.
+        Keep subtracting the model's old mean, and not that of the in-domain vectors.
     """
 
     needs_speakers: ClassVar[bool] = False

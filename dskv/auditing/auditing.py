@@ -1,6 +1,7 @@
 """`dskv.audit`."""
 
 from dataclasses import replace
+from typing import Annotated
 
 import numpy as np
 import polars as pl
@@ -24,7 +25,7 @@ from dskv.errors import InputError, option
 from dskv.inputs.conversion import as_embeddings
 from dskv.inputs.labels import SelectionOptions
 from dskv.inputs.types import Condition, EmbeddingsLike
-from dskv.options import takes_options
+from dskv.options import Option, takes_options
 from dskv.threads import one_blas_thread
 
 
@@ -33,7 +34,7 @@ def audit(
     embeddings: EmbeddingsLike,
     other: EmbeddingsLike | None = None,
     *,
-    model: BackendLike | None = None,
+    model: Annotated[BackendLike | None, Option(may_be_empty=True)] = None,
     selection: SelectionOptions,
     other_where: Condition | None = None,
     rewrite_ids: Rewrites = None,
@@ -54,8 +55,8 @@ def audit(
     model
         A back end in whose space the vectors are compared. By default they are only centred.
     other_where
-        Keep only the segments of the second set that meet a condition. With no second set, it takes them from
-        the first.
+        Keep only the segments of the second set that meet a condition. If there is only one set, the segments
+        that meet it become the second.
     rewrite_ids
         Rewrites the ids of every file that this call reads, as for `dskv.read_embeddings`.
 

@@ -144,8 +144,8 @@ class Backend:
             The test vectors. Without them, and without a way to make models, each pair of the enrolment
             vectors is scored once.
         num_utts
-            For PLDA, where each enrolment vector is already a mean: the number of vectors behind it, as in
-            Kaldi's num_utts.ark.
+            If each enrolment vector is already a speaker's mean, this tells PLDA how many vectors were
+            averaged, as Kaldi's num_utts.ark does.
 
             A mapping also serves.
         rewrite_ids
@@ -404,7 +404,7 @@ class Backend:
         Parameters
         ----------
         path
-            The .zarr store to write.
+            Where to write the result, with a name that ends in .zarr.
         overwrite
             Replace an existing store.
         """
@@ -433,7 +433,7 @@ class Backend:
         plda
             Where to write the PLDA.
         text
-            Write Kaldi's text form.
+            Write the files as text, not in Kaldi's binary form.
         overwrite
             Replace existing files.
 

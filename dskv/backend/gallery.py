@@ -225,7 +225,7 @@ class Gallery:
         Parameters
         ----------
         path
-            The .zarr store to write.
+            Where to write the result, with a name that ends in .zarr.
         overwrite
             Replace an existing store.
         """

@@ -44,18 +44,20 @@ def import_kaldi(
     Parameters
     ----------
     mean
-        mean.vec, or the word none if the vectors are already centred.
+        The mean that the recipe subtracts, usually mean.vec. Give the word none if the vectors are already
+        centred.
     transform
-        transform.mat, or VBx's transform.h5.
+        The LDA or whitening transform, usually transform.mat. VBx's transform.h5 also works.
     plda
-        The PLDA. Without it, the model scores by cosine.
+        Kaldi's PLDA file. Without it, the model scores by cosine.
     plda_norm
-        How the PLDA rescales a vector in its own space: kaldi, simple or none.
+        The length normalisation inside PLDA: kaldi scales a vector to the length that the model expects,
+        simple scales it to the square root of the dimension, and none leaves it as it is.
     length_norm
         Whether the recipe has ivector-normalize-length, as most do.
     dim
-        The vectors' dimension. Where there is no mean, it tells whether the transform's last column is an
-        offset.
+        The vectors' dimension. Without a mean, dskv needs it to tell whether the transform's last column is
+        an offset.
 
     Returns
     -------

@@ -23,13 +23,14 @@ class TrialOptions(PairOptions):
     Parameters
     ----------
     trials
-        A trial list or key. Without one, every trial is scored.
+        A trial list, or a key, which is a list with target and non-target labels. Without one, every model is
+        scored against every test.
     enroll_map
-        Makes models of several segments: an spk2utt file, or a table of models and segments.
+        The segments that make up each enrolled model, as a spk2utt file or a table of models and segments.
 
         A mapping from each model to its segments also serves.
     enroll_speakers
-        Make one model of each enrolment speaker's segments.
+        Enrol one model for each speaker, from all of that speaker's enrolment segments.
     """
 
     trials: TrialsLike | None = None
@@ -54,14 +55,17 @@ class EnrolmentOptions(Options):
     Parameters
     ----------
     enroll_rule
-        What a model of several vectors is: their mean (after the steps), their raw-mean (before the steps),
-        or the mean-score of each vector. A new back end uses mean.
+        How a model with several enrolment vectors is scored: mean averages them after the steps, raw-mean
+        averages them before the steps, and mean-score averages their scores. A new back end uses mean.
     counts
-        Whether PLDA scores a mean with its true number of vectors, as a new back end does, or as one vector.
+        How PLDA treats the mean of several enrolment vectors. With true, it allows for how many were
+        averaged, as a new back end does. With one, it treats the mean as a single vector.
     ignore_counts
-        Have PLDA score a mean as one vector. This is another way to give `counts`.
+        Have PLDA treat the mean of several enrolment vectors as a single vector. It is the same as setting
+        `counts` to one.
     plda_norm
-        How PLDA rescales a vector in its own space: none, kaldi or simple.
+        The length normalisation inside PLDA: kaldi scales a vector to the length that the model expects,
+        simple scales it to the square root of the dimension, and none leaves it as it is.
     """
 
     enroll_rule: Annotated[EnrollRule | None, Option(metavar="RULE")] = None
@@ -85,17 +89,20 @@ class NormalisationOptions(Options):
     Parameters
     ----------
     norm
-        The normalisation: z, t, zt, s, as (adaptive S-norm), as-cross, or none to drop a model's own.
+        The score normalisation: z, t, zt or s for Z-, T-, ZT- or S-norm, and as or as-cross for the two forms
+        of adaptive S-norm. Give none to turn off the one that a trained model holds.
     cohort
-        The cohort's vectors. By default they are the training vectors, or else the model's own cohort.
+        The impostor vectors that scores are normalised against. By default they are the training vectors, or
+        else the model's own cohort.
     top
-        For as and as-cross: how many of the highest cohort scores count. A new cohort has 300.
+        How many of the highest cohort scores adaptive S-norm uses. It is 300, unless a trained model holds
+        another number.
     cohort_means
-        Make the cohort of its speakers' means.
+        Use each cohort speaker's mean vector in place of their separate vectors.
     """
 
     norm: NormName | Literal["none"] | None = None
-    cohort: Annotated[EmbeddingsLike | None, Option(needs=("norm",))] = None
+    cohort: Annotated[EmbeddingsLike | None, Option(needs=("norm",), may_be_empty=True)] = None
     _: KW_ONLY
     top: Annotated[int | None, Option(least=1, metavar="K")] = None
     cohort_means: Annotated[bool, Option(needs=("norm",))] = False

@@ -32,13 +32,15 @@ class SideSelectionOptions(LabelOptions):
     where
         Keep only the enrolment and test segments that meet a condition, as in "split = test and age >= 18".
     enroll_where
-        The same, for the enrolment segments alone. With one set and no `trials`, the others are the tests.
+        Enrol only the segments that meet a condition. With one set and no `trials`, the other segments are
+        the tests.
     test_where
-        The same, for the test segments alone. With one set and no `trials`, the others are enrolled.
+        Test only the segments that meet a condition. With one set and no `trials`, the other segments are
+        enrolled.
     train_where
-        The same, for the training segments.
+        Train only on the segments that meet a condition.
     cohort_where
-        The same, for the cohort.
+        Keep only the cohort's segments that meet a condition.
     """
 
     where: Condition | None = None
@@ -53,7 +55,7 @@ def score(
     enroll: EmbeddingsLike,
     test: EmbeddingsLike | None = None,
     *,
-    model: BackendLike | None = None,
+    model: Annotated[BackendLike | None, Option(may_be_empty=True)] = None,
     train: Annotated[EmbeddingsLike | None, Option(excludes=("model",))] = None,
     trial_options: TrialOptions,
     num_utts: Annotated[LabelTable | None, Option(excludes=("enroll_map", "enroll_speakers"))] = None,
@@ -76,14 +78,15 @@ def score(
     test
         The test vectors. Without them, each pair of the enrolment vectors is scored once.
     model
-        A trained model. With neither this nor `train`, the scores are plain cosines.
+        A trained back end, such as a PLDA. With neither this nor `train`, the scores are plain cosines.
     train
-        Fit a model on these vectors, with the training options.
+        Train a back end on these vectors first, as `steps` and `scorer` describe, and score with it.
     num_utts
-        For PLDA, where each enrolment vector is already a mean: the number of vectors behind it, as in
-        Kaldi's num_utts.ark.
+        If each enrolment vector is already a speaker's mean, this tells PLDA how many vectors were averaged,
+        as Kaldi's num_utts.ark does.
     neighbors
-        For snns: the number of nearest background vectors in each set. It also overrides a model's own.
+        For snns: how many nearest background vectors are found for each side of a trial. It replaces the
+        number that a trained model holds.
     rewrite_ids
         Rewrites the ids of every file that this call reads, as for `dskv.read_embeddings`.
 

@@ -28,15 +28,18 @@ class TrainingOptions(Options):
     Parameters
     ----------
     steps
-        The transforms, in order, from: center, whiten[:DIMS], lda:DIMS, wccn and length-norm.
+        The transforms to apply before scoring, in order, as in center,lda:150,length-norm. The steps are
+        center, whiten[:DIMS], lda:DIMS, wccn and length-norm.
 
         A list may also hold instances of `dskv.Step`, such as `dskv.Lda(150)`, and scikit-learn transformers.
     scorer
-        How a trial is scored.
+        How a trial is scored, where snns means shared nearest neighbour similarity.
     """
 
-    steps: Annotated[Steps | None, Option(metavar="STEP,...", needs=("train",))] = None
-    scorer: Annotated[ScorerTrainer, Option(methods=SCORERS, excludes=("model",))] = DEFAULT_SCORER
+    steps: Annotated[Steps | None, Option(metavar="STEP,...", needs=("train",), may_be_empty=True)] = None
+    scorer: Annotated[ScorerTrainer, Option(methods=SCORERS, excludes=("model",), may_be_empty=True)] = (
+        DEFAULT_SCORER
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,7 +51,7 @@ class TrainingSelectionOptions(SelectionOptions):
     where
         Keep only the training segments that meet a condition, as in "split = train and age >= 18".
     cohort_where
-        The same, for the cohort.
+        Keep only the cohort's segments that meet a condition.
     """
 
     cohort_where: Condition | None = None

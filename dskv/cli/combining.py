@@ -43,7 +43,8 @@ class FusionOutput(Overwriting):
     output
         The .zarr store for the model, which dskv apply takes.
     new_scores
-        Where to write the inputs' new scores: .zarr, .parquet, .csv, .tsv, .h5, or else Kaldi-style text.
+        Where to write the calibrated or fused scores: .zarr, .parquet, .csv, .tsv, .h5, or else Kaldi-style
+        text.
     output_format
         The layout of those scores, such as kaldi, voxceleb, wespeaker or nist. By default the suffix decides.
     json
@@ -60,7 +61,9 @@ def calibrate(
     system: Annotated[PathLike | None, Option(reads="scores")] = None,
     *,
     training: Annotated[Keywords, KeywordsOf(calibrate_model, without=("model", "scores", "weights"))],
-    model: Annotated[PathLike | None, Option(reads="model", excludes=("new_scores",))] = None,
+    model: Annotated[
+        PathLike | None, Option(reads="model", excludes=("new_scores",), may_be_empty=True)
+    ] = None,
     destination: FusionOutput,
 ) -> None:
     """Run `dskv calibrate`.
@@ -68,7 +71,8 @@ def calibrate(
     Parameters
     ----------
     system
-        The system's scores: a store, a table or a text file. Without them, `model` only gets a `threshold`.
+        The system's scores: a store, a table or a text file. Leave them out to give `model` a `threshold`
+        without calibrating it.
     model
         The back end that made the scores. The output is then that model with the calibration in it, for dskv
         score.

@@ -40,7 +40,7 @@ class StoreOutput(Overwriting):
     Parameters
     ----------
     output
-        The .zarr store to write.
+        Where to write the result, with a name that ends in .zarr.
     """
 
     output: Annotated[OutputPath, Option(flags=("-o", "--output"))]

@@ -26,16 +26,13 @@ from dskv.options.declaring import PARAMETERS_SECTION, REQUIRED
 
 # Commands that score take a list of trials, and those that are given scores take its key.
 COUNTERPARTS = {"--key": "--trials", "--trials": "--key"}
-# A script may leave the variables of these, and of conditions, unset. Any other empty value is an error.
-MAY_BE_EMPTY = (
-    *("trials", "key", "nontargets", "model", "cohort", "steps", "scorer", "measure", "title", "work_dir"),
-    *("columns", "format", "key_columns", "key_format"),
-)
+# The help ends with these sections, after those that are particular to the command.
+LAST_SECTIONS = ("the output", "other options", "how to read the inputs", "where it runs")
 # argparse would take -1e-3, -inf and -1,2 for options.
 NEGATIVE_VALUE = re.compile(r"-(\.?\d|inf\b)")
 EMBEDDINGS_NOTE = (
-    "Embeddings may be a .zarr store, a file such as .scp, .ark, .npy, .pt or a table, a folder, or a quoted "
-    "pattern."
+    "Embeddings may be a file (.scp, .ark, .npy, .pt or a table), a folder of such files, a pattern in "
+    "quotes such as 'xvector.*.ark', or a .zarr store, which is dskv's own format."
 )
 
 
@@ -108,8 +105,9 @@ class Parser(ArgumentParser):
         sections = {"arguments": positional, "common options": common}
         for name, parameter in parameters.items():
             if name not in common and name not in positional:
-                title = parameter.title.removesuffix(".") or ("Other options" if common else "Options")
-                sections.setdefault(title[0].lower() + title[1:], []).append(name)
+                sections.setdefault(_heading(parameter, command), []).append(name)
+        for heading in LAST_SECTIONS:
+            sections[heading] = sections.pop(heading, [])
         return sections
 
     def _epilog(self) -> str:
@@ -134,6 +132,16 @@ class Parser(ArgumentParser):
         return re.sub(r"`([^`]+)`", lambda match: named.get(match[1], match[1]), text)
 
 
+def _heading(parameter: Parameter, command: Command) -> str:
+    if parameter.title:
+        return parameter.title[0].lower() + parameter.title[1:].removesuffix(".")
+    if parameter.option.methods or parameter.method_defaults:
+        return "options of the methods"
+    if parameter.option.writes or parameter.name in ("overwrite", "output_format"):
+        return "the output" if command.common else "options"
+    return "other options" if command.common else "options"
+
+
 def _without_empty(values: Keywords) -> Keywords:
     kept = {
         name: [each for each in value if each != ""] if isinstance(value, list) else value
@@ -144,8 +152,7 @@ def _without_empty(values: Keywords) -> Keywords:
 
 def _is_wrongly_empty(parameter: Parameter, value: object) -> bool:
     """Whether a value is empty where going on without it would give a result that the user did not mean."""
-    is_optional = parameter.name in MAY_BE_EMPTY or parameter.option.metavar == "CONDITION"
-    if is_optional and parameter.default is not REQUIRED:
+    if parameter.option.may_be_empty and parameter.default is not REQUIRED:
         return False
     return value == "" or (isinstance(value, list) and "" in value)
 

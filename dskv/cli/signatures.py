@@ -50,21 +50,23 @@ class Reading(Options):
     rewrite_ids
         Replace a regular expression in the ids of every file, as in '^wav/' ''. It may be repeated.
     columns
-        The roles of a table's columns, by header name or position, as in emb.csv:id=name,speaker=3,vector=4-.
-        Without FILE, it describes the scores or trials. It may be repeated.
+        Say what a table's columns hold, by header name or by position, as in
+        emb.csv:id=name,speaker=3,vector=4- (the vector is column 4 onwards). Without FILE, it describes the
+        scores or trials. It may be repeated.
     format
-        The layout of the scores or trials, if it cannot be told, such as kaldi, voxceleb, wespeaker or nist.
+        The layout of the scores or trials, such as kaldi, voxceleb, wespeaker or nist. By default dskv works
+        it out.
     key_columns
-        The same as `columns`, for the key.
+        Say what the key's columns hold, by header name or by position, as in model=1,segment=2,label=3.
     key_format
-        The same as `format`, for the key.
+        The layout of the key, such as kaldi, voxceleb or nist. By default dskv works it out.
     """
 
     rewrite_ids: Annotated[Sequence[Sequence[str]], Option(metavar=("REGEX", "TEXT"))] = ()
-    columns: Annotated[Sequence[str], Option(metavar="[FILE:]ROLE=COLUMN")] = ()
-    format: Annotated[str | None, Option(metavar="NAME")] = None
-    key_columns: Annotated[Sequence[str], Option(metavar="ROLE=COLUMN")] = ()
-    key_format: Annotated[str | None, Option(metavar="NAME")] = None
+    columns: Annotated[Sequence[str], Option(metavar="[FILE:]ROLE=COLUMN", may_be_empty=True)] = ()
+    format: Annotated[str | None, Option(metavar="NAME", may_be_empty=True)] = None
+    key_columns: Annotated[Sequence[str], Option(metavar="ROLE=COLUMN", may_be_empty=True)] = ()
+    key_format: Annotated[str | None, Option(metavar="NAME", may_be_empty=True)] = None
 
 
 def flags(parameter: Parameter) -> tuple[str, ...]:

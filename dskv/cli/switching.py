@@ -28,7 +28,8 @@ def switch(
     Parameters
     ----------
     choices
-        Where to write each model's system and sums. By default it is the output's name with .choices.tsv.
+        Where to write the system that each model takes, with its summed similarity in every system. By
+        default it is the output's name with .choices.tsv.
     """
     if choices is None:
         choices = switching.choices_beside(destination.output)

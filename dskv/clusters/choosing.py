@@ -29,7 +29,7 @@ def cluster(
     *,
     workers: Annotated[int | None, Option(least=1)] = None,
     threads: Annotated[int | None, Option(least=1)] = None,
-    work_dir: Annotated[PathLike | None, Option(metavar="FOLDER")] = None,
+    work_dir: Annotated[PathLike | None, Option(metavar="FOLDER", may_be_empty=True)] = None,
     progress: bool | None = None,
 ) -> "Cluster":
     """Choose where the calling thread's work runs inside a `with` block. Other threads are not affected.
@@ -39,17 +39,17 @@ def cluster(
     Parameters
     ----------
     where
-        "local" for worker processes on this machine, a scheduler's address such as tls://HOST:PORT, or a
-        cluster file. Without it, work runs on threads.
+        The Dask cluster to run on: "local" for worker processes on this machine, a scheduler's address such
+        as tls://HOST:PORT, or a cluster file. Without it, work runs on threads.
 
         A `distributed.Client` that is active, or that is passed here, is used and left open.
     workers
-        The number of worker processes of a local cluster. By default they fill the cores.
+        The number of worker processes of a local cluster. By default there are enough to use every core.
     threads
-        The threads of this process, and of each worker that dskv starts.
+        The number of threads in this process, and in each worker that dskv starts.
     work_dir
-        A folder or URL where checkpoints and neighbour sets are kept for later runs, and where data waits
-        that is too large for memory. Workers use it directly if they see it.
+        A folder or URL for work in progress. It holds data that is too large for memory, and the checkpoints
+        and SNNS neighbours that a later run can reuse. Workers that can reach it use it directly.
     progress
         Whether to show progress bars and messages about waiting.
 

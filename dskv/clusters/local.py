@@ -33,7 +33,7 @@ def start_local(
     Parameters
     ----------
     workers
-        The number of processes. By default they fill the cores.
+        The number of processes. By default there are enough to use every core.
     threads
         The threads of each worker, by default one.
     stack

@@ -230,14 +230,14 @@ class FusionOptions(QualityOptions):
     Parameters
     ----------
     weights
-        Fixed weights, one for each system, in place of training. Distances need `negate` with them, though
-        training would find the sign by itself.
+        Fixed weights, one for each system, in place of training. If the scores are distances, also give
+        `negate`.
     utt2spk
-        A file that gives each segment's speaker, or several. Without a key, the speakers label the trials.
+        A file that gives each segment's speaker. Without a key, the speakers label the trials.
 
         A mapping, a Series or a DataFrame also serves.
     from_id
-        A pattern that takes the speaker from the ids, as in '{speaker}/{session}/*', or several.
+        A pattern that takes the speaker from the ids, as in '{speaker}/{session}/*'.
     """
 
     weights: Annotated[Sequence[float] | None, Option(excludes=TRAINING_OPTIONS, metavar="W,...")] = None

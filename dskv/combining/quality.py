@@ -67,19 +67,19 @@ class QualityOptions(QualitySources):
     Parameters
     ----------
     quality
-        The quality measures to weigh: duration, norm, cohort-mean, a numeric column of the metadata, or
-        log:COLUMN.
+        The quality measures to use beside the scores: duration, norm, cohort-mean, a numeric column of the
+        metadata, or log:COLUMN.
     cohort
-        The cohort of the measure cohort-mean. The model keeps it.
+        The impostor vectors for the quality measure cohort-mean. They are stored in the model.
     cohort_means
         Use each cohort speaker's mean vector in place of the vectors, as WeSpeaker does.
     top
-        How many of a vector's highest cosines with the cohort the measure cohort-mean averages. Unless it is
-        given, it is 300 or the whole of a smaller cohort.
+        The measure cohort-mean averages a vector's highest cosines with the cohort, and this says how many.
+        By default it is 300, or the whole cohort if that is smaller.
     """
 
     quality: Annotated[str | Sequence[str], Option(metavar="MEASURE,...")] = ()
-    cohort: Annotated[EmbeddingsLike | None, Option(needs=("quality",))] = None
+    cohort: Annotated[EmbeddingsLike | None, Option(needs=("quality",), may_be_empty=True)] = None
     cohort_means: Annotated[bool, Option(needs=("cohort",))] = False
     top: Annotated[int | None, Option(needs=("cohort",), metavar="K")] = None
 

@@ -39,7 +39,7 @@ logger = logging.getLogger("dskv")
 
 @dataclass(frozen=True, kw_only=True)
 class SpoofFusionOptions(Options):
-    """With a key that has targets, non-targets and spoofs.
+    """Fusion with spoofing countermeasures.
 
     Parameters
     ----------

@@ -33,7 +33,7 @@ class StreamNormalisation(NormalisationOptions):
         Each system's cohort. By default it is the training vectors, or else the model's own cohort.
     """
 
-    cohort: Streams | None = None
+    cohort: Annotated[Streams | None, Option(may_be_empty=True)] = None
     _: KW_ONLY
     cohort_means: bool = False
 
@@ -53,7 +53,7 @@ def score_streams(
     test: Streams | None = None,
     *,
     names: Annotated[Sequence[str] | None, Option(metavar="NAME,...")] = None,
-    model: Annotated[Sequence[BackendLike] | None, Option(metavar="STORE,...")] = None,
+    model: Annotated[Sequence[BackendLike] | None, Option(metavar="STORE,...", may_be_empty=True)] = None,
     train: Annotated[Streams | None, Option(excludes=("model",))] = None,
     trial_options: TrialOptions,
     num_utts: Annotated[LabelTable | None, Option(excludes=("enroll_map", "enroll_speakers"))] = None,
@@ -81,12 +81,12 @@ def score_streams(
     model
         Each system's trained model. One that normalises or gives likelihood ratios is used as it is.
     train
-        Fit each system's model on these vectors, with the training options.
+        Train each system's back end on these vectors first, as `steps` and `scorer` describe.
     num_utts
-        For PLDA, where each enrolment vector is already a mean: the number of vectors behind it, as in
-        Kaldi's num_utts.ark.
+        If each enrolment vector is already a speaker's mean, this tells PLDA how many vectors were averaged,
+        as Kaldi's num_utts.ark does.
     neighbors
-        For the scorer snns: the number of nearest background vectors in each set.
+        For snns: how many nearest background vectors are found for each side of a trial.
     rewrite_ids
         Rewrites the ids of every file that this call reads, as for `dskv.read_embeddings`.
 

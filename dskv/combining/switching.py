@@ -120,14 +120,15 @@ def switch(
         They share one threshold, so each should be normalised or calibrated. dskv warns of one that is
         not. `dskv.score_streams` makes such scores.
     choose_by
-        The similarity of two models: euclidean (minus their distance before any final length norm), cosine,
-        or snns (the neighbours that they share).
+        How the similarity of two models is measured, to choose their systems: euclidean (minus their distance
+        before any final length norm), cosine, or snns (the neighbours that they share).
     neighbors
         How many neighbours each model has, when choosing by snns. Unless it is given, it is an SNNS scorer's
         own number, or else a quarter of the cohort.
     standardise
-        Give each system's sums zero mean and unit variance over the models. Unless it is given, that happens
-        if the systems differ in dimension, or if one would win every model by the units of its vectors.
+        A model takes the system in which its summed similarity to the other models is lowest. This gives each
+        system's sums zero mean and unit variance first. By default that is done if the systems differ in
+        dimension, or if one would win every model only because of its scale.
 
     Returns
     -------

@@ -37,7 +37,7 @@ def convert(
     output_format: Annotated[str | None, Option(metavar="NAME")] = None,
     text: bool = False,
     write_utt2spk: OutputPath | None = None,
-    nontargets: Annotated[PathLike | None, Option(reads="scores")] = None,
+    nontargets: Annotated[PathLike | None, Option(reads="scores", may_be_empty=True)] = None,
     llr: bool | None = None,
     negate: bool = False,
     selection: SelectionOptions,
@@ -48,7 +48,7 @@ def convert(
     Parameters
     ----------
     source
-        A store, or another tool's file.
+        A .zarr store, which is dskv's own format, or another tool's file.
 
         `dskv.table` names the columns or the layout of a table.
     output
@@ -65,9 +65,9 @@ def convert(
     nontargets
         The scores of the non-target trials, when the source has only those of the targets.
     llr
-        Record that the scores are log likelihood ratios, or that they are not. Only a store can hold this.
+        Record whether the scores are log likelihood ratios. Only a .zarr store can hold this.
     negate
-        Change the sign of the scores, as distances need.
+        Change the sign of the scores, if they are distances.
     overwrite
         Replace an existing output.
     """

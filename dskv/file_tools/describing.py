@@ -39,7 +39,7 @@ def info(
     Parameters
     ----------
     source
-        A store, or another tool's file.
+        A .zarr store, which is dskv's own format, or another tool's file.
 
         `dskv.table` names the columns or the layout of a table.
     kind

@@ -68,7 +68,7 @@ def score_gmm(
     pairing: PairOptions,
     relevance: Annotated[float, Option(least=1e-3, most=1e6)] = 16.0,
     top_components: Annotated[int, Option(least=1, most=8192)] = 5,
-    cohort: AudioLike | None = None,
+    cohort: Annotated[AudioLike | None, Option(may_be_empty=True)] = None,
     kl_weight: Annotated[float | None, Option(least=0, most=1)] = None,
     enroll_where: Condition | None = None,
     test_where: Condition | None = None,
@@ -90,7 +90,7 @@ def score_gmm(
     enroll_map
         The recordings of each model, as a spk2utt or a table.
     enroll_speakers
-        Make one model of each enrolment speaker's recordings.
+        Enrol one model for each speaker, from all of that speaker's enrolment recordings.
     trials
         A trial list or key. By default all trials are scored.
     relevance
@@ -100,10 +100,10 @@ def score_gmm(
     cohort
         Audio for T-norm, with one model for each recording.
     kl_weight
-        When switching, a model takes the stream with the largest W x divergence + (1 - W) x information. W
-        is 0.5 unless it is given.
+        When switching, each model takes the feature stream with the largest weighted sum of two measures.
+        This is the weight of the KL divergence, 0.5 by default, and mutual information has the rest.
     enroll_where, test_where, cohort_where
-        The same as `where`, for this set alone.
+        Use only the recordings of this set (enrolment, test or cohort) that meet a condition.
 
     Returns
     -------

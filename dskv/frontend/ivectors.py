@@ -94,13 +94,13 @@ def train_extractor(
     dim
         The dimension of an i-vector.
     iterations
-        The number of EM iterations for the matrix.
+        The number of EM iterations for the total variability matrix.
     ubm_iterations
         The number of EM iterations for the UBM.
     ubm
         A trained UBM or extractor, whose UBM and feature settings are kept.
     seed
-        The seed of the matrix's random start.
+        The random seed that initialises the total variability matrix.
 
     Returns
     -------

@@ -33,7 +33,8 @@ class FeatureSettings(Options):
     features
         The kind of feature: mfcc, plp, or mgd for modified group delay.
     sample_rate
-        The rate in Hz to resample to. By default it is the training audio's lowest, within 8000 to 16000.
+        The rate in Hz to resample to. By default it is the lowest rate in the training audio, but at least
+        8000 and at most 16000.
     frame_ms
         The length of a frame, in milliseconds.
     shift_ms
@@ -45,9 +46,9 @@ class FeatureSettings(Options):
     bands
         The number of mel bands, for mfcc and plp.
     low_hz
-        The lowest frequency.
+        The lowest frequency, in Hz.
     high_hz
-        The highest frequency. By default it is half the sample rate.
+        The highest frequency, in Hz. By default it is half the sample rate.
     deltas
         The highest order of deltas, which is 0, 1 or 2.
     vad_db
@@ -146,7 +147,7 @@ class _Saved:
         Parameters
         ----------
         path
-            The .zarr store to write.
+            Where to write the result, with a name that ends in .zarr.
         overwrite
             Replace an existing store.
         """

@@ -42,7 +42,8 @@ class AudioOptions(SelectionOptions):
     Parameters
     ----------
     channel
-        The channel of files that have several: a number from 1, a, b, or a `metadata` column of those.
+        Which channel to read from files that have several. Give a number counted from 1, the letter a or b,
+        or the name of a `metadata` column that holds each file's channel.
     skip_bad
         Leave out unreadable and silent recordings, and name them in a warning.
     """

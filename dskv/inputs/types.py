@@ -35,10 +35,10 @@ EnrolmentLike: TypeAlias = Annotated[
 ]
 TrialsLike: TypeAlias = Annotated[
     Union[PathLike, "xarray.Dataset", Frame, Iterable[tuple[object, ...]], "TrialList"],
-    Option(reads="trials"),
+    Option(reads="trials", may_be_empty=True),
 ]
 # A file of scores, or `dskv.Scores`, which this layer cannot name.
 ScoresLike: TypeAlias = Annotated[PathLike | Sized, Option(reads="scores")]
 OutputPath: TypeAlias = Annotated[PathLike, Option(writes=True)]
-Condition: TypeAlias = Annotated[str, Option(metavar="CONDITION", is_condition=True)]
+Condition: TypeAlias = Annotated[str, Option(metavar="CONDITION", is_condition=True, may_be_empty=True)]
 PairCondition: TypeAlias = Annotated[str, Option(metavar="RULE", is_condition=True)]

@@ -112,17 +112,18 @@ class CostOptions(Options):
     Parameters
     ----------
     cost
-        A preset cost: sre08, sre10, sre16, sre18, sre19, sre21, sre24, ivector2014, voxceleb, voxsrc or
-        asvspoof5. The last is the default for a countermeasure's key.
+        The detection cost of a known evaluation: sre08, sre10, sre16, sre18, sre19, sre21, sre24,
+        ivector2014, voxceleb, voxsrc or asvspoof5. A key of bona fide and spoofed speech gets asvspoof5 by
+        default.
 
         A `dskv.Cost` also serves.
     p_target
-        The prior of a target, in place of a preset. With several, each one's DCFs are given, and their
-        means. Unless it is given, it is 0.01.
+        The prior probability of a target trial in the detection cost function (DCF). With several priors, the
+        DCF is given at each, and as their mean. It is 0.01 unless `cost` names a preset.
     c_miss
-        The cost of a miss. Unless it is given, it is 1.
+        The cost of a miss. By default it is 1.
     c_fa
-        The cost of a false alarm. Unless it is given, it is 1.
+        The cost of a false alarm. By default it is 1.
     """
 
     cost: Annotated[str | Cost | None, Option(excludes=("p_target", "c_miss", "c_fa"), metavar="NAME")] = None

@@ -29,26 +29,28 @@ class EvaluationOptions(Options):
         The false-alarm rates, as fractions, at which to give the miss rate.
     metrics
         More metrics, each as NAME or NAME:VALUE, such as miss_at_fa:0.01 or one that another package adds.
-        They join every table, and get intervals and verdicts.
+        They appear in every table, with the same intervals and tests as the others.
 
         An instance of a `dskv.Metric` also serves.
     threshold
-        Give both error rates at this threshold, on all trials and in every condition. It is a number, bayes,
-        model (the model's own, and the default if it has one), or one to choose on these trials: fa=RATE,
-        miss=RATE, eer or dcf. There may be several.
+        Give both error rates at this threshold, on all trials and in every condition. Give a number, bayes
+        for the cost's Bayes threshold, or model for the one that the model holds, which is the default if
+        there is one. To choose it on these trials, give fa=RATE, miss=RATE, eer or dcf. There may be several.
     asv_scores
-        A speaker verifier's scores of targets, non-targets and spoofs. The scores that are measured are then
-        those of a countermeasure in front of it, and get the t-DCF.
+        To get a spoofing countermeasure's tandem detection cost (t-DCF), give the scores of the speaker
+        verifier that it protects. They must cover targets, non-targets and spoofs.
 
         `Scores` also serve.
     asv_key
         The key of `asv_scores`, if they have no labels of their own.
     by
-        Give the metrics for each condition, and equalised over the conditions. It names key columns, or
-        metadata as in gender (both sides), model.gender, same.gender or test.duration:3:10 (ranges).
+        Also give the metrics for each condition, and with all conditions weighted equally. Name a column of
+        the key or of the metadata. For example, gender groups the trials by both sides' genders, model.gender
+        by one side's, and same.gender by whether they match, while test.duration:3:10 cuts the tests at 3 and
+        10.
     ci
         Whether to give confidence intervals, from a bootstrap over the speakers. Comparisons and reports have
-        them by default. Elsewhere, `level`, `draws` or `seed` also asks for them.
+        them by default. Giving `level`, `draws` or `seed` also turns them on.
 
         A number, such as 0.9, asks for intervals at that level.
     level
@@ -56,7 +58,7 @@ class EvaluationOptions(Options):
     draws
         The number of bootstrap draws.
     seed
-        The seed of the draws.
+        The random seed of the bootstrap.
     """
 
     costs: CostOptions = field(default_factory=CostOptions)

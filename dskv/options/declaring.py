@@ -48,6 +48,9 @@ class Option:
         The option's flags, if they do not follow from its name. Messages use the last.
     is_condition
         The option is a condition. If a command repeats it, all of them must hold.
+    may_be_empty
+        A command takes an empty value as leaving the option out, so a script may leave its variable unset.
+        For any other option, an empty value is an error.
     python_only
         Neither the command nor an experiment file offers it.
     """
@@ -62,6 +65,7 @@ class Option:
     metavar: str | tuple[str, ...] | None = None
     flags: tuple[str, ...] = ()
     is_condition: bool = False
+    may_be_empty: bool = False
     python_only: bool = False
 
 

@@ -64,7 +64,7 @@ class ComparisonOptions(MultiSystemOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class PlotFiles(Options):
-    """Plots in .pdf, .png or .svg files of their own.
+    """Plots as separate .pdf, .png or .svg files.
 
     Parameters
     ----------
@@ -101,7 +101,7 @@ def compare(systems: Systems, key: KeyLike | None = None, *, options: Comparison
     Parameters
     ----------
     systems
-        A score store or file for each system.
+        Each system's scores, as a text file, a table or a .zarr store.
 
         It is a list, or a mapping from names. `Scores` also serve, as does anything with ids that
         `dskv.scores` takes.
@@ -147,15 +147,16 @@ def rank(
     Parameters
     ----------
     systems
-        A score store or file for each system.
+        Each system's scores, as a text file, a table or a .zarr store.
 
         It is a list, or a mapping from names, as for `dskv.compare`.
     key
         The trials and their labels. By default the labels are the scores' own, if every system has them, or
         come from the speakers.
     rank_by
-        The metric: eer, min_dcf, act_dcf, cllr, primary_cost, one prior's DCF as in min_dcf@0.01, or one
-        that `metrics` adds. By default it is NIST's primary cost if there is one, and otherwise min_dcf.
+        The metric to rank by: eer, min_dcf, act_dcf, cllr, primary_cost, one prior's DCF as in min_dcf@0.01,
+        or one that `metrics` adds. By default it is NIST's primary cost if there is one, and otherwise
+        min_dcf.
 
     Returns
     -------
@@ -189,7 +190,7 @@ def report(
     path: OutputPath | None = None,
     key: KeyLike | None = None,
     *,
-    title: Annotated[str, Option(metavar="TEXT")] = "Speaker verification report",
+    title: Annotated[str, Option(metavar="TEXT", may_be_empty=True)] = "Speaker verification report",
     plots: PlotFiles,
     options: ComparisonOptions,
 ) -> "Report":
@@ -198,7 +199,7 @@ def report(
     Parameters
     ----------
     systems
-        A score store or file for each system.
+        Each system's scores, as a text file, a table or a .zarr store.
 
         It is a list, or a mapping from names, as for `dskv.compare`.
     path

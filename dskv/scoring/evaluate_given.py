@@ -36,7 +36,7 @@ def evaluate(
     scores: System,
     key: KeyLike | None = None,
     *,
-    nontargets: ScoresPath | None = None,
+    nontargets: Annotated[ScoresPath | None, Option(may_be_empty=True)] = None,
     is_spoof: Annotated[Optional["ArrayLike"], Option(python_only=True)] = None,
     llr: bool | None = None,
     negate: bool = False,
@@ -50,7 +50,7 @@ def evaluate(
     Parameters
     ----------
     scores
-        A score store or file.
+        The scores, as a text file, a table or a .zarr store.
 
         `Scores` also serve, as does anything that `dskv.scores` takes, such as a DataFrame. So do NumPy, Dask
         or xarray values of any shape, but without ids they have no conditions and no intervals.
@@ -59,11 +59,11 @@ def evaluate(
 
         Labels in the shape of the scores also serve.
     nontargets
-        The scores of the non-target trials, when the first file has only those of the targets.
+        The scores of the non-target trials, if the first file has only those of the targets.
     is_spoof
         For arrays of scores and of labels: True for each spoofed trial. The label "spoof" does the same.
     llr
-        Whether the scores are log likelihood ratios. Only those are compared by actDCF and Cllr.
+        Whether the scores are log likelihood ratios. Only such scores are compared by actual DCF and Cllr.
     negate
         Change the sign of the scores, if they are distances.
     rewrite_ids

@@ -25,8 +25,9 @@ class PairOptions(Options):
     Parameters
     ----------
     pairs
-        Only the pairs that pass this rule are trials, as in "same.gender and not same.session". It is a
-        condition on same.X, model.X and test.X for columns X of the metadata, and on a key's own columns.
+        Only the pairs that pass this rule are trials, as in "same.gender and not same.session". For a column
+        X of the metadata, model.X and test.X are its values on the two sides, and same.X says that they are
+        equal. A rule may also name a key's own columns.
     """
 
     pairs: PairCondition | None = None

@@ -42,7 +42,7 @@ def check_submissions(
         It is a list, or a mapping from names. `Scores` also serve, as does anything with ids that
         `dskv.scores` takes.
     trials
-        The trials that each must score, in any order. Labels are not needed.
+        The trials that every submission must score, in any order. Labels are not needed.
     rewrite_ids
         A regular expression and its replacement, or several such pairs, to apply to the ids.
 

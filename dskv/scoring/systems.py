@@ -57,7 +57,8 @@ class SystemOptions(SignOptions):
     Parameters
     ----------
     llr
-        Whether the systems' scores are log likelihood ratios. Only those are compared by actDCF and Cllr.
+        Whether the systems' scores are log likelihood ratios. Only such scores are compared by actual DCF and
+        Cllr.
 
         A list of systems does the same as `llr_only`.
     llr_only

@@ -29,8 +29,8 @@ def draw_trials(
     Parameters
     ----------
     source
-        The segments: vectors, or only a table such as utt2spk. Without it, they are those that `utt2spk` or
-        `metadata` names.
+        The segments to draw from, as embeddings or as a table such as utt2spk. By default they are those that
+        `utt2spk` or `metadata` names.
     """
     from dskv.trial_lists.drawing import draw_key
     from dskv.trial_lists.segments import open_segments

@@ -20,18 +20,18 @@ class DrawingOptions(Options):
     nontargets
         How many non-target trials to draw.
     pairs
-        Draw only pairs that pass this rule, as in "same.gender and not same.session". It is a condition on
-        same.X, model.X and test.X for columns X of the metadata.
+        Draw only pairs that pass this rule, as in "same.gender and not same.session". For a column X of the
+        metadata, model.X and test.X are its values on the two sides, and same.X says that they are equal.
     balance
-        Give equal shares of each class to every speaker (speaker), to every value of another column of text,
-        or to every pair of ranges of a numeric column. duration:4,8 cuts at 4 and 8, and duration alone makes
-        three ranges of equal size.
+        Spread the trials evenly over the values of a column, such as speaker or gender. A numeric column is
+        cut into ranges, and each pair of ranges gets an equal share: duration:4,8 cuts at 4 and 8, and
+        duration alone makes three ranges of equal size.
     hardest
         Take the non-targets that score highest, in place of random ones. This scores every pair.
     model
         The back end whose scores say which non-targets are hardest. The default is plain cosine.
     seed
-        Chooses the list. The same segments and options give the same list, in whatever order they come.
+        The random seed. The same segments and options give the same list, whatever the segments' order.
     """
 
     targets: Annotated[int, Option(least=0, metavar="N")] = 0
@@ -39,7 +39,7 @@ class DrawingOptions(Options):
     pairs: PairCondition | None = None
     balance: Annotated[str | None, Option(metavar="COLUMN[:EDGES]")] = None
     hardest: Annotated[bool, Option(needs=("nontargets",), excludes=("balance",))] = False
-    model: Annotated[BackendLike | None, Option(needs=("hardest",))] = None
+    model: Annotated[BackendLike | None, Option(needs=("hardest",), may_be_empty=True)] = None
     seed: Annotated[int, Option(least=0, most=2**32 - 1)] = 0
 
     def require_counts(self) -> None:

@@ -159,7 +159,7 @@ def test_fewer_vectors_than_dimensions(steps):
         (DEV, {"steps": "centre"}, "unknown step"),
         (DEV, {"scorer": "plda", "rank": 13}, "rank=13"),
         (DEV, {"neighbors": 5}, 'goes with scorer="snns"'),
-        (DEV, {"scorer": "snns"}, "needs neighbors="),
+        (DEV, {"scorer": "snns"}, "needs `neighbors`"),
     ],
 )
 def test_impossible_training_says_why(data, options, message):

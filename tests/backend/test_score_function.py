@@ -86,14 +86,14 @@ def test_spoofed_lines_are_scored_and_never_count_as_targets(tmp_path):
     ("options", "message"),
     [
         ({"scorer": "plda"}, 'scorer="plda" needs train='),
-        ({"steps": "center"}, "steps= needs train="),
-        ({"model": dskv.Backend(), "train": DEV}, "either model= or train="),
-        ({"norm": "s"}, "need cohort="),
-        ({"norm": "none", "cohort": DEV}, "cohort= needs norm="),
-        ({"cohort_where": "speaker = a"}, "cohort_where= need norm="),
+        ({"steps": "center"}, "`steps` needs `train`"),
+        ({"model": dskv.Backend(), "train": DEV}, "either `model` or `train`"),
+        ({"norm": "s"}, "need `cohort`"),
+        ({"norm": "none", "cohort": DEV}, "`cohort` needs `norm`"),
+        ({"cohort_where": "speaker = a"}, "`cohort_where` need `norm`"),
         ({"ignore_counts": False}, "ignore_counts=False needs counts"),
         ({"counts": "one", "ignore_counts": False}, "not both"),
-        ({"neighbors": 5}, "neighbors= is for snns models"),
+        ({"neighbors": 5}, "`neighbors` is for snns models"),
     ],
 )
 def test_refusals_use_pythons_names(options, message):

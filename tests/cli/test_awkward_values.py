@@ -46,7 +46,7 @@ def test_a_comparison_that_asks_for_intervals_needs_enough_speakers(asking, cli,
 
 
 def test_help_tells_the_condition_from_the_cluster():
-    assert "The same as --where, for this set alone" in help_of("score-gmm")
+    assert "--test-where CONDITION Use only the recordings of this set" in help_of("score-gmm")
 
 
 @pytest.mark.parametrize("command", COMMANDS)

@@ -57,7 +57,7 @@ def written(tmp_path):
         (SLURM + "queue: !!python/name:os.getcwd ''", "line 4: not valid YAML"),
         pytest.param(SLURM + "#" * 70_000, "over the limit of 64 KB", id="long"),
         (b"kind: local # \xe9", "not YAML in UTF-8"),
-        (SLURM, "set work_dir in the file, or give work_dir="),
+        (SLURM, "set work_dir in the file, or give `work_dir`"),
         ("kind: kubernetes\nname: --all", "name: should match pattern"),
         ("kind: allocation\nwork_dir: work", "runs inside a Slurm job"),
         (SLURM + "work_dir: work", "sbatch is not on the PATH"),

@@ -369,7 +369,7 @@ def test_mistaken_systems_and_settings_are_refused():
     with pytest.raises(dskv.InputError, match="different speakers"):
         dskv.fuse([a, dskv.Backend().score(relabelled)])
     for weights in ("0.8,0.2", {"a": 0.8, "b": 0.2}, 0.5, [[1, 2]]):
-        with pytest.raises(dskv.InputError, match=r"weights= (needs 2 finite numbers|must be a number)"):
+        with pytest.raises(dskv.InputError, match=r"`weights` (needs 2 finite numbers|must be a number)"):
             dskv.fuse([a, b], weights=weights)
     with pytest.raises(dskv.InputError, match="must be Scores or a path, not NoneType"):
         dskv.fuse(None)

@@ -169,8 +169,8 @@ def test_python_has_the_commands_default_of_t_norm_and_its_table(tmp_path):
 
     assert list(dskv.score_streams(enroll, test, norm="none")) == ["system1", "system2"]
     for options, message in [
-        ({}, 'pass cohort=, or norm="none"'),
-        ({"cohort": cohort[0]}, "cohort= must have 2 entries"),
+        ({}, 'pass `cohort`, or norm="none"'),
+        ({"cohort": cohort[0]}, "`cohort` must have 2 entries"),
         ({"cohort": cohort, "names": ["a", "a"]}, "its own name"),
     ]:
         with pytest.raises(dskv.InputError, match=message):

@@ -41,7 +41,7 @@ def test_a_tile_that_outlives_its_task_keeps_its_values():
     assert [np.unique(tile).tolist() for tile in tiles] == [[value] for value in range(8)]
 
 
-@pytest.mark.parametrize(("kind", "spelling"), [("command", "--skip-bad"), ("python", "skip_bad=")])
+@pytest.mark.parametrize(("kind", "spelling"), [("command", "--skip-bad"), ("python", "`skip_bad`")])
 def test_a_worker_spells_options_for_the_callers_front_end(kind, spelling, on_two_workers):
     with on_two_workers(), speaking_as(FrontEnd(kind)):
         assert parallel.map(option, ["skip_bad"], label="test") == [spelling]

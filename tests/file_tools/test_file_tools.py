@@ -27,7 +27,7 @@ def test_convert_negates_scores():
 
 
 def test_convert_names_options_as_python_does():
-    with pytest.raises(dskv.InputError, match=r"^where= cannot be applied: .* kind= says"):
+    with pytest.raises(dskv.InputError, match=r"^`where` cannot be applied: .* `kind` says"):
         dskv.convert("scores.txt", "out.zarr", where="age = 1")
     assert not Path("out.zarr").exists()
 

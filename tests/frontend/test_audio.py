@@ -46,11 +46,11 @@ def test_channels_are_never_guessed_and_may_differ_by_recording(tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"mgd_lifter": 6}, 'mgd_lifter= has no effect without features="mgd"'),
-        ({"features": "mgd", "bands": 20}, 'bands= has no effect without features="mfcc" or features="plp"'),
+        ({"mgd_lifter": 6}, '`mgd_lifter` has no effect without features="mgd"'),
+        ({"features": "mgd", "bands": 20}, '`bands` has no effect without features="mfcc" or features="plp"'),
         (
             {"norm_frames": 101},
-            'norm_frames= has no effect without feature_norm="sliding-mean" or feature_norm="gaussian"',
+            '`norm_frames` has no effect without feature_norm="sliding-mean" or feature_norm="gaussian"',
         ),
     ],
 )

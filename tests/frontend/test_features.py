@@ -141,11 +141,11 @@ def test_the_papers_features_have_their_sizes():
     ("options", "message"),
     [
         ({"features": "lpcc"}, "must be one of mfcc"),
-        ({"cepstra": 30}, "cepstra= must be a whole number from 1 to 29"),
-        ({"deltas": 1.5}, "deltas= must be a whole"),
-        ({"frame_ms": float("nan")}, "frame_ms="),
-        ({"high_hz": 5000}, "high_hz="),
-        ({"bands": 128}, "lower bands="),
+        ({"cepstra": 30}, "`cepstra` must be a whole number from 1 to 29"),
+        ({"deltas": 1.5}, "`deltas` must be a whole"),
+        ({"frame_ms": float("nan")}, "`frame_ms`"),
+        ({"high_hz": 5000}, "`high_hz`"),
+        ({"bands": 128}, "lower `bands`"),
         ({"features": "mgd", "low_hz": 100, "high_hz": 300}, "too few frequency bins"),
     ],
 )

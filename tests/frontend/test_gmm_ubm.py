@@ -130,11 +130,11 @@ def test_information_prefers_the_features_that_keep_the_spectrum(tmp_path, on_tw
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"relevance": 0}, "relevance= must be"),
-        ({"kl_weight": 0.3}, "kl_weight= is for switching"),
+        ({"relevance": 0}, "`relevance` must be"),
+        ({"kl_weight": 0.3}, "`kl_weight` is for switching"),
         ({"cohort": simulated(2)}, "at least 3"),
         ({"enroll_map": {"a": ["u77"]}}, "'u77' is not in"),
-        ({"enroll_speakers": True}, "pass utt2spk="),
+        ({"enroll_speakers": True}, "pass `utt2spk`"),
         ({"test": {"a": np.ones((5, 4))}}, "has 4 features a frame"),
         ({"test": {"a": "a.wav"}}, "features made elsewhere"),
         ({}, "limit of 40 trials"),

@@ -174,7 +174,7 @@ def test_results_are_identical_on_one_thread_two_threads_and_two_workers(on_two_
     ("segments", "options", "message"),
     [
         (simulated(2), {"components": 64}, "too few for 64 components"),
-        (simulated(2), {"components": 0}, "components= must be"),
+        (simulated(2), {"components": 0}, "`components` must be"),
         (simulated(2), {"components": 2, "dim": 7}, "more than the 6 means"),
         (simulated(2), {"components": 8192, "dim": 1000}, "over the limit of 4 GB"),
         (simulated(2), {"compnents": 2}, "has no option 'compnents'"),

@@ -220,7 +220,10 @@ def test_a_matrix_keeps_the_precision_that_ranks_its_scores():
         (lambda: score(DATA, trials=[("a", "b"), ("a",)]), r"tuple \(model, segment\)"),
         (lambda: dskv.embeddings(VECTORS, IDS, {IDS[0]: "a"}), "'s0-0-1' is not in speakers"),
         (lambda: dskv.embeddings(VECTORS, IDS, metadata=WIDE.assign(utt="x" + WIDE.utt)), "names none"),
-        (lambda: dskv.embeddings(pd.DataFrame(VECTORS).assign(who=1).set_axis(range(7), axis=1)), "columns="),
+        (
+            lambda: dskv.embeddings(pd.DataFrame(VECTORS).assign(who=1).set_axis(range(7), axis=1)),
+            "`columns`",
+        ),
     ],
 )
 def test_refusals_speak_of_python(call, cause):

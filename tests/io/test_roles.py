@@ -532,7 +532,7 @@ def test_bars_divide_a_list_that_has_sentences():
 
 def test_a_faulty_option_is_named_as_its_user_spells_it(cli):
     assert "--columns takes ROLE=COLUMN" in cli.error("metrics", "key", "--columns", "score")
-    with pytest.raises(InputError, match=r"^columns= takes ROLE=COLUMN"):
+    with pytest.raises(InputError, match=r"^`columns` takes ROLE=COLUMN"):
         dskv.table("key", columns="score")
 
 

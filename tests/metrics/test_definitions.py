@@ -142,7 +142,7 @@ def test_an_added_metric_cannot_take_another_key():
         ({"metrics": [dskv.Metric()]}, "must have a `name` and a `heading`"),
         ({"ci": 0.9, "level": 0.8}, "is a level"),
         ({"level": 1}, "confidence level"),
-        ({"fa_rates": [0.1, 2]}, "fa_rates= must be a number from 0 to 1"),
+        ({"fa_rates": [0.1, 2]}, "`fa_rates` must be a number from 0 to 1"),
     ],
 )
 def test_faulty_options_are_refused_before_any_file_is_read(options, message):
@@ -164,7 +164,7 @@ def test_any_setting_of_the_bootstrap_asks_for_intervals(caplog):
     assert scores.evaluate(seed=0) == scores.evaluate(ci=True)
     assert scores.evaluate(level=0.9) == scores.evaluate(ci=0.9) != scores.evaluate(ci=True)
     assert scores.evaluate(ci=False, draws=200).intervals is None
-    assert "draws= does not go with ci=False" in caplog.text
+    assert "`draws` does not go with ci=False" in caplog.text
 
 
 def test_python_writes_what_the_commands_write(tmp_path):

@@ -108,19 +108,19 @@ def test_the_signature_and_the_docstring_list_every_keyword():
 @pytest.mark.parametrize(
     ("keywords", "message"),
     [
-        ({"width": 10}, "width= must be a whole number from 1 to 9, not 10"),
-        ({"width": 2.0}, "width= must be a whole number"),
-        ({"width": True}, "width= must be a whole number"),
-        ({"shape": "square"}, "shape= must be one of flat, round, not 'square'"),
-        ({"gains": [1, float("nan")]}, "gains= must be a number of at least 0, not nan"),
-        ({"gains": "1"}, "gains= must be a number"),
-        ({"soft": True}, "soft= needs clip="),
-        ({"clip": 1, "order": 2}, "give either order= or clip=, not both"),
-        ({"method": "quantile", "share": 0, "until": 1, "passes": 2}, "give either passes= or until="),
-        ({"share": 0.5}, 'share= goes with method="quantile"'),
+        ({"width": 10}, "`width` must be a whole number from 1 to 9, not 10"),
+        ({"width": 2.0}, "`width` must be a whole number"),
+        ({"width": True}, "`width` must be a whole number"),
+        ({"shape": "square"}, "`shape` must be one of flat, round, not 'square'"),
+        ({"gains": [1, float("nan")]}, "`gains` must be a number of at least 0, not nan"),
+        ({"gains": "1"}, "`gains` must be a number"),
+        ({"soft": True}, "`soft` needs `clip`"),
+        ({"clip": 1, "order": 2}, "give either `order` or `clip`, not both"),
+        ({"method": "quantile", "share": 0, "until": 1, "passes": 2}, "give either `passes` or `until`"),
+        ({"share": 0.5}, '`share` goes with method="quantile"'),
         ({"method": "quantile"}, 'method="quantile" needs share='),
         ({"method": "median"}, "unknown filter 'median': use one of mean, quantile"),
-        ({"method": Mean(), "passes": 2}, "passes= cannot be given beside"),
+        ({"method": Mean(), "passes": 2}, "`passes` cannot be given beside"),
         ({"widht": 2}, "smooth has no option 'widht' \\(did you mean width\\?\\)"),
     ],
 )
@@ -154,7 +154,7 @@ def test_a_method_is_made_from_text():
     assert method_from_text(FILTERS, " Quantile:0.25:3") == Quantile(0.25, 3)
     for text, message in [
         ("quantile", r"as quantile:SHARE\[:PASSES\]\[:UNTIL\]$"),
-        ("quantile:x", "share= must be"),
+        ("quantile:x", "`share` must be"),
     ]:
         with pytest.raises(InputError, match=message):
             method_from_text(FILTERS, text)

@@ -107,7 +107,7 @@ def test_the_fairness_plot_draws_each_ratio_and_its_interval(report, tmp_path):
                 assert (name, tuple(np.clip(each.ratio_bounds, *ax.get_xlim()))) in drawn
     report.save_plot("fairness", tmp_path / "fairness.pdf")
     assert (tmp_path / "fairness.pdf").read_bytes().startswith(b"%PDF")
-    with pytest.raises(dskv.InputError, match="measured with by= and threshold="):
+    with pytest.raises(dskv.InputError, match="measured with `by` and `threshold`"):
         dskv.plot_fairness(system(1).evaluate(threshold=0))
 
 

@@ -233,8 +233,8 @@ def test_a_hopeless_search_is_refused(monkeypatch):
         ({"balance": "gender:1"}, "holds text"),
         ({"balance": "gap"}, "has no gap"),
         ({"balance": "room", "where": "room = 1"}, "every segment's room is 1"),
-        ({"hardest": True}, "hardest= needs nontargets="),
-        ({"model": "plda.zarr"}, "model= needs hardest="),
+        ({"hardest": True}, "`hardest` needs `nontargets`"),
+        ({"model": "plda.zarr"}, "`model` needs `hardest`"),
         ({"segments": ["a"]}, "a drawn list takes neither"),
     ],
 )

@@ -44,13 +44,13 @@ class UnsupervisedDt(PairwiseAdaptation):
     Parameters
     ----------
     params
-        Train four parameters (a scale for each term of the score), or the full set.
+        What to train: four (a scale for each term of the score) or full (every parameter).
     cosine_weight
-        The weight of the cosine regulariser, which the paper calls b.
+        The weight of the cosine regulariser, which Wang and Koshinaka call b.
     rounds
         The number of rounds of labelling and training.
     pull
-        The weight of the L2 regularisation towards the start, when `params` is full.
+        The weight of the L2 regularisation towards the starting model, when `params` is full.
     """
 
     name: ClassVar[str] = "dt"

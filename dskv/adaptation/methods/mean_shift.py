@@ -39,7 +39,7 @@ class MeanShift(PairwiseAdaptation):
     Parameters
     ----------
     quantile
-        The share of the set that a window holds on average.
+        The size of the clustering window, as the share of all vectors that it holds on average.
     speakers
         Choose the window that finds about this many speakers, in place of `quantile`.
     """

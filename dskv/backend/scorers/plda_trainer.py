@@ -26,16 +26,17 @@ class PldaTrainer(ScorerTrainer):
     rank
         The rank of the speaker subspace. By default it is full.
     iterations
-        The number of EM iterations. Unless it is given, the textbook model takes 10, and a regularised one
-        estimates its covariances by moments.
+        The number of EM iterations. By default the covariances are estimated directly, with no EM, unless
+        `shrinkage` is 0, which takes 10.
     kaldi_conventions
         Train and score as Kaldi's recipes do, with no shrinkage and no calibration.
 
         A length norm then scales to the square root of the dimension, EM starts and updates as Kaldi's does,
         vectors are rescaled in the PLDA's own space, and a model's vectors are averaged before the steps.
     shrinkage
-        How far the covariances move towards spherical ones, from 0 to 1. Unless it is given, held-out
-        speakers choose it. 0 is the textbook maximum-likelihood model, which is not calibrated.
+        How far the covariances move towards spherical ones, from 0 to 1. By default dskv chooses it on
+        speakers that it holds out. With 0 you get the textbook maximum-likelihood model, which is not
+        calibrated.
     """
 
     name: ClassVar[str] = "plda"

@@ -41,14 +41,15 @@ class SnnsTrainer(ScorerTrainer):
     Parameters
     ----------
     neighbors
-        The number of nearest background vectors in each set. About a quarter of them is a good start.
+        How many nearest background vectors are found for each side of a trial. The background is the training
+        set, and a quarter of its size is a good start.
     measure
         The measure by which a vector's nearest neighbours are found.
     """
 
     name: ClassVar[str] = "snns"
     neighbors: Annotated[int, Option(least=1, metavar="M")]
-    measure: Measure = "cosine"
+    measure: Annotated[Measure, Option(may_be_empty=True)] = "cosine"
 
     def __post_init__(self) -> None:
         if np.ndim(self.neighbors):
