@@ -227,7 +227,7 @@ class Backend:
         if embeddings is not None:
             gallery.add(embeddings, enroll_map=enroll_map, enroll_speakers=enroll_speakers, num_utts=num_utts)
         elif enroll_map is not None or enroll_speakers or num_utts is not None:
-            raise InputError("a way to make models needs the embeddings to make them of")
+            raise InputError("models cannot be made without the enrolment embeddings")
         return gallery
 
     @takes_options
@@ -332,7 +332,11 @@ class Backend:
             changes["ignore_counts"] = ignore_counts
         if ignore_counts is False and not self.scorer.uses_counts:
             asked = enrolment.true_counts_option()
-            logger.warning("%s has no effect: the scorer %s takes no counts", asked, self.scorer)
+            logger.warning(
+                "%s has no effect: the scorer %s does not use the number of enrolment vectors",
+                asked,
+                self.scorer,
+            )
         if enrolment.plda_norm is not None:
             plda = _scorer_for("plda_norm", self, Plda)
             if enrolment.plda_norm != plda.length_norm:

@@ -46,7 +46,8 @@ class Calibration:
     def __post_init__(self) -> None:
         if not (0 < self.scale < math.inf and math.isfinite(self.offset)):
             raise InputError(
-                f"a back end's calibration must be finite and must rise with the score, but this is {self}"
+                "a back end's calibration must be finite, and must keep higher scores higher, but this one "
+                f"is {self}"
             )
 
     def __str__(self) -> str:
@@ -59,13 +60,15 @@ class Calibration:
             raise InputError(f"expected a calibration from {command('calibrate')}, not {trained!r}")
         if len(trained.weights) != 1:
             raise InputError(
-                "a back end holds only the calibration of one system without quality measures, "
-                f"but this is {trained}"
+                "a back end can hold only a calibration of one system, with no quality measures, but this is "
+                f"{trained}"
             )
         if trained.prior is None:
             raise InputError(f"fixed weights are not a calibration: train one with {command('calibrate')}")
         if trained.negated:
-            raise InputError("this calibration is for negated scores, so it is not for a back end's")
+            raise InputError(
+                "this calibration was trained on negated scores, so it does not fit a back end's own scores"
+            )
         return cls(float(trained.weights[0]), float(trained.offset), trained.prior, trained.seen)
 
     def then(self, later: "Calibration") -> "Calibration":

@@ -56,8 +56,8 @@ class EnrolledModels:
             affected = enrolment.models.filter(~is_selected).unique(maintain_order=True)
             left_out = affected.filter(positions(affected, ids) < 0)
             logger.warning(
-                "%s: left out %s of its %s segments, which are not selected; %s models keep fewer segments "
-                "and %s keep none",
+                "%s: left out %s of its %s segments, because they are not selected. That leaves %s models "
+                "with fewer segments, and %s with none",
                 enrolment.origin,
                 f"{len(is_selected) - len(rows):,}",
                 f"{len(is_selected):,}",
@@ -78,7 +78,8 @@ class EnrolledModels:
         if not is_valid.all():
             row = int(np.argmin(is_valid))
             raise InputError(
-                f"{origin}: the count of {means.ids[row]!r} is {given[row]!r}, not a whole number from 1 up"
+                f"{origin}: the count of {means.ids[row]!r} is {given[row]!r}, but it must be a whole number "
+                "of at least 1"
             )
         starts = np.arange(len(means) + 1)
         return cls(
@@ -142,7 +143,8 @@ def models_of(
         return enrolled if enrolment is None else EnrolledModels.of(enrolled, enrolment)
     if enrolment is not None or not has_tests:
         raise InputError(
-            f"{option('num_utts')} is for a set of speaker means and a set of tests, with no map"
+            f"{option('num_utts')} needs one set of speaker means and another of tests, and does not go with "
+            "an enrolment map"
         )
     return EnrolledModels.of_means(enrolled, *as_counts(num_utts))
 

@@ -37,7 +37,8 @@ def export_kaldi(backend: BackendParts, paths: dict[str, PathLike], text: bool, 
     calibration = _whole_calibration(backend, plda)
     if calibration is not None:
         logger.warning(
-            "Kaldi's files cannot hold the model's calibration, %s: the last of the commands applies it",
+            "Kaldi's files cannot hold the model's calibration, %s, so the last of the printed commands "
+            "applies it",
             calibration,
         )
     if backend.threshold is not None:
@@ -79,7 +80,7 @@ def _file_contents(backend: BackendParts, plda: Plda, text: bool) -> dict[str, b
             raise InputError(f"Kaldi's files cannot hold the step {step}, which is not affine")
     rescales = [(place, step) for place, step in enumerate(backend.chain) if isinstance(step, Rescale)]
     if len(rescales) > 1:
-        raise InputError("Kaldi's pipeline has one length norm, but this model has several")
+        raise InputError("Kaldi's recipes normalise the length once, but this model does so several times")
     split = rescales[0][0] if rescales else len(backend.chain)
     first = backend.chain[0] if split else None
     mean = first.mean if isinstance(first, Shift | Projection) else np.zeros(backend.dim)

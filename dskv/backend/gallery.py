@@ -278,7 +278,8 @@ def _read_models(
     if model is not None:
         if grouping.enroll_map is not None or grouping.enroll_speakers or num_utts is not None:
             raise InputError(
-                f"{option('model')} makes one model of all the vectors, so it takes no other rule"
+                f"{option('model')} makes one model of all the vectors, so leave out the other options that "
+                "group them into models"
             )
         members = Vectors.of(value, role, backend)
         one = Enrolled.as_one(as_text([model], "the model's id").rename("id"), members)

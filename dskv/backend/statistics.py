@@ -101,7 +101,8 @@ class Statistics:
         variances, seen, unseen = space.directions(total - space.covariance(self.between))
         if not len(variances):
             raise InputError(
-                f"{self.origin}: each speaker's vectors are all equal, so {purpose} cannot be fitted"
+                f"{self.origin}: each speaker's vectors are all equal to one another, so {purpose} cannot be "
+                "fitted"
             )
         root = seen * np.sqrt(variances)
         _, added, _ = space.directions(total, within=unseen)

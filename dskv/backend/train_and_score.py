@@ -140,8 +140,8 @@ def _check_counts(enrolment: EnrolmentOptions, trial_options: TrialOptions, has_
     has_counts = has_num_utts or trial_options.enroll_speakers or trial_options.enroll_map is not None
     if enrolment.ignores_counts() is False and not has_counts:
         raise InputError(
-            f"{enrolment.true_counts_option()} needs counts: "
-            f"pass {option('enroll_map')}, {option('enroll_speakers')} or {option('num_utts')}"
+            f"{enrolment.true_counts_option()} needs to know how many vectors each model has: pass "
+            f"{option('enroll_map')}, {option('enroll_speakers')} or {option('num_utts')}"
         )
 
 

@@ -154,6 +154,9 @@ def lengths(vectors: np.ndarray) -> np.ndarray:
     """Return the length of each row, for dividing by. A row of zeros is an error."""
     result = np.sqrt(squared_lengths(vectors))
     if not result.all():
-        cause = "becomes zero in the model's transforms (it equals their mean), so it has no direction"
+        cause = (
+            "becomes zero in the model's transforms (it equals their mean), so its length cannot be "
+            "normalised"
+        )
         raise VectorFault(int(np.argmin(result)), cause)
     return result

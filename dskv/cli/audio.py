@@ -81,7 +81,9 @@ def score_gmm(
         When switching, write each model's measures and its choice to this table.
     """
     if choices and len(options["model"]) == 1:
-        raise InputError("--choices is for switching: give --model twice or more")
+        raise InputError(
+            "--choices is for switching between feature streams: give --model once for each stream"
+        )
     scores = gmm_scoring.score_gmm(**options)
     with together():
         if choices and isinstance(scores, SwitchedScores):

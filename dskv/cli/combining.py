@@ -142,7 +142,9 @@ def apply(
 def _fuse_scores(paths: Systems, training: Keywords, destination: FusionOutput) -> None:
     output, overwrite = destination.output, destination.overwrite
     if not (names_store(output) if output else destination.new_scores):
-        raise InputError("-o names the model, a .zarr store for dskv apply; --scores writes the new scores")
+        raise InputError(
+            "-o names the model, a .zarr store for dskv apply. To write the new scores, use --scores"
+        )
     score_output = None
     if destination.new_scores:
         score_output = ScoreOutput(
@@ -158,7 +160,10 @@ def _fuse_scores(paths: Systems, training: Keywords, destination: FusionOutput) 
             try:
                 scores = model.apply(systems, **sources)
             except InputError as error:
-                raise InputError(f"--scores takes every trial, with or without a key: {error}") from None
+                raise InputError(
+                    "--scores writes a score for every trial, even those that the key leaves out, but "
+                    f"{error}"
+                ) from None
             score_output.save(scores)
         if output:
             model.save(output, overwrite=overwrite)

@@ -17,7 +17,8 @@ def start(spec: Allocation, work_dir: str, stack: ExitStack) -> Client:
     job = os.environ.get("SLURM_JOB_ID")
     if job is None:
         raise InputError(
-            "the kind allocation runs inside a Slurm job: use sbatch or salloc, or the kind slurm"
+            "a cluster of the kind allocation runs inside a Slurm job: start dskv with sbatch or salloc, or "
+            "use the kind slurm, which submits its own jobs"
         )
     if int(os.environ.get("SLURM_STEP_NUM_TASKS", "1")) > 1:
         raise InputError("run dskv once in the job, without srun: it starts the workers with srun itself")

@@ -93,8 +93,8 @@ def await_workers(client: Client, count: int, source: WorkerSource) -> None:
                 asked = time.monotonic()
                 if source.timeout is not None and asked - began > source.timeout:
                     raise InputError(
-                        f"only {joined} of {count} workers joined in {source.timeout} s ({state}); "
-                        "ask for less, or raise the timeout"
+                        f"only {joined} of {count} workers joined in {source.timeout} s ({state}); ask for "
+                        "fewer or smaller workers, or raise the timeout"
                     )
                 remind(f"waiting for workers, {joined} of {count} joined: {state}")
             time.sleep(POLL_SECONDS)

@@ -88,7 +88,8 @@ def make_job(spec: Queue, invitation: hosting.Invitation, logs: Path, note: Path
     """
     if not re.fullmatch(r"[\w/.,:+=@-]+", str(logs)):
         raise InputError(
-            f"a job's header cannot name the folder {str(logs)!r}: set log_dir to a plainer path"
+            f"a job's header cannot name the folder {str(logs)!r}: set log_dir to a path without spaces or "
+            "special characters"
         )
     job_class = _job_class(spec.kind)
     lifetime = ["--lifetime", f"{LIFETIME * spec.walltime:.0f}s"]

@@ -21,7 +21,10 @@ def read_cluster_file(path: str, **overrides: int | None) -> ClusterFile:
         for name, value in overrides.items():
             if value is not None:
                 if name not in KINDS[kind].model_fields:
-                    raise InputError(f"{option(name)} does not apply to the kind {kind}; size it in the file")
+                    raise InputError(
+                        f"{option(name)} does not apply to the kind {kind}; set the cluster's size in its "
+                        "file"
+                    )
                 content[name] = value
         given = {key: value for key, value in content.items() if value is not None}
         try:

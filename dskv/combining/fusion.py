@@ -376,7 +376,7 @@ def _require_no_spoof_options(spoofing: SpoofFusionOptions, reason: str) -> None
 def _effective_prior(cost: Cost) -> float:
     if not abs(cost.threshold) <= -math.log(LEAST_PRIOR):
         raise InputError(
-            f"the cost weighs one class under {LEAST_PRIOR:g} of the other, too little to train on: "
+            f"the cost weighs one class under {LEAST_PRIOR:g} of the other, which is too little to train on: "
             f"check {option('p_target')}, {option('c_miss')} and {option('c_fa')}"
         )
     return 1 / (1 + math.exp(cost.threshold))

@@ -59,7 +59,7 @@ def calibrate_model(
     rule = _rule(threshold, options)
     if scores is None:
         if key is not None or options != FusionOptions(cost=options.cost):
-            raise InputError("a key and the options of training need the scores to calibrate on")
+            raise InputError("a key or a training option was given, but no scores to calibrate on")
         return _with_threshold_alone(backend, rule)
     if options.quality:
         raise InputError(f"a model cannot hold a calibration with {option('quality')}: leave one of them out")
@@ -88,8 +88,8 @@ def calibrate_model(
     assert point.p_miss is not None and point.p_fa is not None  # Calibration needed both classes.
     if not math.isfinite(point.threshold):
         raise InputError(
-            f"{option('threshold', str(rule))} makes one decision for every training trial: "
-            "ask for another, or use more trials"
+            f"{option('threshold', str(rule))} makes the same decision for every training trial: ask for "
+            "another threshold, or use more trials"
         )
     logger.info(
         "On the training trials, the threshold %s misses %.3g%% of the targets and accepts %.3g%% of the "
@@ -120,7 +120,7 @@ def _with_threshold_alone(backend: Backend, rule: ThresholdRule | None) -> Backe
     if rule.kind == "bayes" and not backend.is_llr:
         raise InputError(
             f"{option('threshold', 'bayes')} is for log likelihood ratios, which this model does not give: "
-            "give its scores, to calibrate it on"
+            "give its scores too, so that it is calibrated first"
         )
     return backend.with_threshold(rule.value)
 

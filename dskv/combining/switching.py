@@ -146,14 +146,20 @@ def switch(
     ['model', 'system', 'margin', 'sum_mfcc', 'sum_mgd']
     """
     if neighbors is not None and choose_by != "snns":
-        raise InputError(f"the choice takes a number of neighbours only with {option('choose_by', 'snns')}")
+        raise InputError(
+            f"a number of neighbours for choosing the systems goes only with {option('choose_by', 'snns')}"
+        )
     parts = [NamedScores(name, source_of(each), each.trials) for name, each in open_systems(systems).items()]
     if len(parts) < 2:
         raise InputError("switching needs at least two systems")
     choices = _choose(parts, choose_by, neighbors, standardise)
     for part in parts:
         if not is_on_common_scale(part.source.info):
-            logger.warning("%s is neither normalised nor calibrated, yet shares its threshold", part.name)
+            logger.warning(
+                "%s is neither normalised nor calibrated, but switched scores share one threshold with the "
+                "other systems",
+                part.name,
+            )
     info = ScoreInfo(
         " or ".join(part.name for part in parts),
         all(part.source.info.is_llr for part in parts),

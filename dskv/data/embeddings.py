@@ -48,7 +48,7 @@ class Embeddings:
     def __post_init__(self) -> None:
         shape = self.vectors.shape
         if len(shape) != 2 or 0 in shape:
-            raise InputError(f"{self.origin}: expected one vector a row, but the shape is {shape}")
+            raise InputError(f"{self.origin}: expected one vector in each row, but the shape is {shape}")
         if self.vectors.dtype.kind not in "fiu":
             raise InputError(f"{self.origin}: vectors must be real numbers, not {self.vectors.dtype}")
         if shape[1] > MAX_DIM:

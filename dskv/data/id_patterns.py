@@ -42,7 +42,7 @@ class IdPattern:
     def _piece(self, part: re.Match[str], before: str, after: str) -> str:
         """The regular expression for one part of the pattern, given its neighbours."""
         if part[0] in ("{", "}"):
-            raise self._fault("between braces goes a name of letters, digits and underscores")
+            raise self._fault("a name in braces may have only letters, digits and underscores")
         if len(part[0]) == 1:
             return {"*": ".*", "?": "."}.get(part[0]) or pl.escape_regex(part[0])
         if part["width"]:
@@ -75,8 +75,8 @@ class IdPattern:
                 row = differs.arg_true()[0]
                 raise InputError(
                     f"{origin}: under {self}, the {name} of {ids[row]!r} could be {shortest[name][row]!r} or "
-                    f"{longest[name][row]!r}; put the id's own text in the place of a *, or {{}} for each "
-                    "part to skip"
+                    f"{longest[name][row]!r}; replace a * with the text that the ids have there, or write "
+                    "{} for each part to skip"
                 )
         return pl.DataFrame([ids.rename(""), *longest])
 

@@ -296,7 +296,7 @@ def unknown_id_hint(wanted: pl.Series, known: pl.Series, if_none: str = "") -> s
     if not is_unknown.all():
         namesakes = _namesakes(example, wanted.filter(~is_unknown))
         if len(namesakes):
-            return f"{hint}, but {namesakes[0]!r} is wanted too, so they are taken for two recordings"
+            return f"{hint}, but {namesakes[0]!r} is also asked for, so the two count as different recordings"
         return hint
     if rules := _evident_rewrite(wanted.unique(maintain_order=True), known.unique(maintain_order=True)):
         return f"{hint}. If these are the same recordings, pass {option('rewrite_ids', *rules)}"

@@ -67,7 +67,10 @@ def _declared(table: object) -> dict[str, list[Choice]]:
     variables = {}
     for name, values in table.items():
         if name == STREAM:
-            raise InputError("stream is a variable already: its values are the file's `streams`")
+            raise InputError(
+                "stream is a variable already, and takes its values from the file's `streams`: choose "
+                "another name"
+            )
         if not VARIABLE.fullmatch(f"{{{name}}}") or "." in name:
             raise InputError(f"{name!r} cannot name a variable: use letters, digits and underscores")
         if isinstance(values, dict) and values:

@@ -134,7 +134,7 @@ def _check_streams(data: schema.Data, experiment: Experiment) -> None:
             raise InputError("audio needs an extractor: add a table such as [extractors.mfcc]")
         require_known("audio", streams, experiment.extractors, "extractor")
     if data.challenge and len(streams) > 1:
-        raise InputError("challenge has one stream; use simulate for several")
+        raise InputError("challenge data has only one stream; use simulate for several")
     if data.path is None:
         return
     require_known("path", filter(None, data.path), streams, "stream")

@@ -126,7 +126,9 @@ def _kind_to_convert(
         export = command("export-kaldi", "Backend.export_kaldi")
         raise InputError(f"{source} is a model: {export} writes a PLDA model as Kaldi's files")
     if kind in ("features", "work"):
-        raise InputError(f"{source} holds {kind}, which only dskv reads and has no other format")
+        raise InputError(
+            f"{source} holds {kind}, which only dskv reads, and which cannot be written in another format"
+        )
     if kind not in get_args(ConvertibleKind):
         raise InputError(
             f"{source} is read as {kind}, but only {', '.join(get_args(ConvertibleKind))} are converted; "

@@ -151,7 +151,9 @@ def score_gmm(
     grid = grids[0]
     names = _names(ubms)
     if not all(grid.models.equals(each.models) and grid.segments.equals(each.segments) for each in grids):
-        raise InputError("the models skip different recordings: leave those out of the audio")
+        raise InputError(
+            "the models skip different recordings as unusable: remove those recordings from the audio"
+        )
     system = {
         "scorer": f"gmm-ubm on {' or '.join(names)}, relevance {relevance:g}, top {top_components}",
         "normalisation": None if cohort is None else "t-norm",
@@ -234,7 +236,8 @@ def _information(speech: Speech, groups: EnrolledModels, weight: float) -> np.nd
         return np.full(len(groups.ids), np.nan)
     if not isinstance(speech, Audio):
         raise InputError(
-            f"{speech.index.origin} holds no spectra: switch on the audio, or pass {option('kl_weight', 1)}"
+            f"{speech.index.origin} holds no spectra, which switching needs: give the audio itself, or pass "
+            f"{option('kl_weight', 1)}"
         )
     from dskv.frontend.information import spectral_information
 

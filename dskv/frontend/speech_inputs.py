@@ -164,7 +164,8 @@ def _channel_number(value: object) -> int:
     text = str(value).lower()
     if text not in SIDES and not (text.isdecimal() and int(text) > 0):
         raise InputError(
-            f"{value!r} is not a channel: use a number from 1, a, b, or a column of {option('metadata')}"
+            f"{value!r} is not a channel: give a number counted from 1, the letter a or b, or a column of "
+            f"{option('metadata')}"
         )
     return SIDES.get(text) or int(text)
 
@@ -192,7 +193,8 @@ def _features_in_memory(segments: Mapping[Any, Any], role: str) -> Features:
     for name, frames in zip(segments, arrays, strict=True):
         if frames.ndim != 2 or not frames.size or frames.shape[1:] != arrays[0].shape[1:]:
             raise InputError(
-                f"{role}: {name!r} has the shape {frames.shape}; give frames of one width as rows"
+                f"{role}: {name!r} has the shape {frames.shape}; give one row for each frame, with the same "
+                "number of columns in every recording"
             )
         if frames.dtype.kind not in "fiu" or not np.abs(frames).max() <= LARGEST_FEATURE:
             raise InputError(f"{role}: {name!r} holds values that are not numbers within {LARGEST_FEATURE:g}")

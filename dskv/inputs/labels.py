@@ -128,7 +128,7 @@ class Labels:
             tables.append((str(pattern), table.with_columns(typed_columns)))
         if tables and not fits_any.all():
             logger.warning(
-                "%s: %s of %s ids, such as %r, do not fit %s and take no columns from it",
+                "%s: %s of %s ids, such as %r, do not fit %s, so they get no labels from it",
                 origin,
                 f"{np.count_nonzero(~fits_any):,}",
                 f"{len(ids):,}",

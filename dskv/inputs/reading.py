@@ -147,7 +147,9 @@ def _ids_in_order(ids: "ArrayLike", rows: "pandas.Index | None", own_ids: pl.Ser
     names = as_text(in_one_order({"ids": ids}, rows)["ids"], "ids")
     has_own_ids = not (is_default(rows) and are_row_numbers(own_ids))
     if has_own_ids and not names.equals(own_ids) and names.sort().equals(own_ids.sort()):
-        raise InputError("ids are the vectors' own labels in another order: leave ids out")
+        raise InputError(
+            "`ids` has the labels that the vectors already carry, but in another order: leave `ids` out"
+        )
     return names
 
 
@@ -315,7 +317,7 @@ def table(
     if is_path(source):
         return described(source, columns, format, header)
     if format is not None or header is not None:
-        raise InputError("format= and header= describe a file. For a DataFrame, give only columns=")
+        raise InputError("`format` and `header` describe a file. For a DataFrame, give only `columns`")
     if not is_frame(source):
         raise InputError(f"dskv.table takes a path or a DataFrame, not {type(source).__name__}")
     return replace(as_table(source, "the table"), columns=parse_columns(columns))

@@ -92,7 +92,9 @@ def read_score_pair(targets: TableSource, nontargets: TableSource) -> ScoreList:
     is_one_id = any(part.models.to_list() == [NO_MODEL] for part in lists if len(part.models) == 1)
     names = pl.concat([part.segments for part in lists])
     if is_one_id and names.n_unique() < len(values):
-        logger.info("%s: the ids are not used, because they repeat, and so name no trials", origin)
+        logger.info(
+            "%s: the ids are not used, because they repeat, so they cannot identify the trials", origin
+        )
         return ScoreList(values, None, labels, origin)
     models, segments = Numbering(), Numbering()
     rows = np.concatenate([models.places(models.coded(part.models))[part.rows] for part in lists])
@@ -128,7 +130,8 @@ def in_line_order(scores: ScoreList, trials: TrialList, is_certain: bool = False
         if differs.any():
             raise InputError(
                 f"{scores.origin} has no ids, and is not in the order of {trials.origin}: their labels "
-                f"differ at {trials.describe(int(differs.argmax()))}. The scores have labels, so need no key"
+                f"differ at {trials.describe(int(differs.argmax()))}. The scores have labels of their own, "
+                "so you can leave out the key"
             )
     logger.info(
         "%s has no ids, so its line n is taken as the score of line n of %s", scores.origin, trials.origin
@@ -244,7 +247,9 @@ def _read_table(reading: Reading, scored: bool, keep_nan: bool = False) -> Score
             trials = _with_numbered_models(trials)
         has_one_id = "model" not in reading.roles and "pair" not in reading.roles
         if scored and has_one_id and has_labels(reading) and len(segments) < len(trials):
-            note_unused(table, reading.roles["segment"], "its values repeat, and so name no trials")
+            note_unused(
+                table, reading.roles["segment"], "its values repeat, so they cannot identify the trials"
+            )
             trials = None
     elif extras:  # The scores of ASVspoof 2019's verifier have no ids, but they name the attack.
         conditions = pl.concat(condition_parts).cast({pl.Categorical: pl.String})
@@ -280,7 +285,7 @@ def _conditions(reading: Reading, has_ids: bool) -> dict[str, str]:
     if not has_ids and reading.layout != "asvspoof":
         if reading.layout is None:
             note_unused(
-                table, list(extras.values()), "no two columns are known to be the model and the segment"
+                table, list(extras.values()), "dskv cannot tell which columns are the model and the segment"
             )
         return {}
     nested = [name for name in extras.values() if not table.separator and table.head[name].dtype.is_nested()]

@@ -212,7 +212,7 @@ def system_table(comparison: SystemComparison, first_column: str = "System") -> 
     if baseline.intervals and baseline.intervals.eer:
         notes.append(f"{interval_method(baseline.intervals)}.")
     elif baseline.intervals:
-        notes.append("Too few speakers have targets for intervals.")
+        notes.append("There are no intervals, because too few speakers have target trials.")
     if baseline.primary_note and not baseline.tracks:
         notes.append(baseline.primary_note)
     notes += [*comparison.remarks, *ratio_notes(results), *rough_notes(rows)]
@@ -235,8 +235,8 @@ def _difference_table(
             p_value = Number(difference.p_value, ".3f")
             rows.append([system, heading(baseline, key), number, p_value, _verdict(difference, info.sign)])
     note = (
-        f"Each minus {comparison.baseline}, on the same draws. "
-        f"p is two-sided, and at least {SMALLEST_P_VALUE:g}."
+        f"Each row is that system minus {comparison.baseline}, on the same bootstrap draws. The p-value "
+        f"is two-sided, and is never below {SMALLEST_P_VALUE:g}."
     )
     return Table(title, [first_column, "Metric", "Difference", "p", "Verdict"], rows, [note])
 

@@ -195,10 +195,11 @@ def _pooled_table(by_threshold: dict[str, dict[str, OperatingPoint]], has_names:
     notes = _notes(labelled)
     if any(point.is_chosen for point in labelled.values()):
         notes.append(
-            "A threshold that was chosen on these trials may do worse on others: measure its number on those."
+            "A threshold that was chosen on these trials may do worse on others. To check, give it as a "
+            "number when you measure other trials."
         )
     for name in {point.chosen_on for point in labelled.values() if point.chosen_on}:
-        notes.append(f"The thresholds were chosen on {name}, so the rates here may pass their limits.")
+        notes.append(f"The thresholds were chosen on {name}, so the rates here may exceed their limits.")
     return Table("Operating points", [*columns, "Threshold", *_columns(point, False)], rows, notes)
 
 
@@ -215,7 +216,10 @@ def _condition_table(systems: dict[str, OperatingPoint], has_names: bool) -> Tab
     columns = ["Condition", "System"] if has_names else ["Condition"]
     meaning = "Ratio: the condition's rate over that of all the trials."
     if any(each.ratio_bounds for point in labelled.values() for each in point.errors.values()):
-        meaning += " Each interval holds alone, so among many a few may exclude 1 by chance."
+        meaning += (
+            " The intervals are not corrected for their number, so among many groups a few may exclude 1 "
+            "by chance."
+        )
     return Table(title, [*columns, *_columns(first, True)], rows, [meaning, *_notes(labelled)])
 
 
@@ -248,7 +252,7 @@ def _notes(labelled: Mapping[str, OperatingPoint]) -> list[str]:
     ]
     if len(notes) > MOST_NOTES + 1:
         notes[MOST_NOTES:] = [
-            f"{len(notes) - MOST_NOTES:,} more rates rest on a few speakers; JSON names them."
+            f"{len(notes) - MOST_NOTES:,} more rates depend on a few speakers. The JSON output names them."
         ]
     if any(each.is_rough for _, _, each in rates):
         notes.append(f"A rate marked ~ rests on fewer than {FEWEST_ERRORS} errors.")

@@ -305,8 +305,8 @@ def _speaker_table(speakers: pl.DataFrame) -> Table:
     ]
     columns = [noun.capitalize(), "Targets", "Misses", "Non-targets", "False alarms", "Share of errors (%)"]
     note = (
-        f"At the EER threshold, among {len(speakers):,} {noun}s. The share is the mean of its shares of "
-        "the misses and of the false alarms."
+        f"At the EER threshold, among {len(speakers):,} {noun}s. The share of errors is the mean of two "
+        "shares: that of the misses, and that of the false alarms."
     )
     return Table(f"Worst {noun}s", columns, rows, [note])
 

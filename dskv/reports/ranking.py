@@ -118,7 +118,7 @@ class Ranking:
         verb = "has" if len(leaders) == 1 else "share"
         first = f"{_listed(leaders)} {verb} the best {name} of the {len(self.places)} systems, {value}."
         if self.level is None:
-            return f"{first} Without intervals, there is no saying whether that is chance."
+            return f"{first} Without intervals, dskv cannot say whether that is chance."
         confidence = f"{100 * self.level:g}% confidence"
         if self.n_comparisons > 1:
             confidence += f", allowing for {self.n_comparisons:,} comparisons"
@@ -150,8 +150,8 @@ class Ranking:
             columns += ["True rank", "Not told apart from ranks"]
             notes.append(f"{interval_method(first.intervals)}.")
             notes.append(
-                "Each pair is tested on the same draws. Holm's method allows a chance of "
-                f"{100 * (1 - self.level):.3g}% in all that any equal systems are told apart."
+                "Each pair is tested on the same bootstrap draws. With Holm's correction, there is a chance "
+                f"of at most {100 * (1 - self.level):.3g}% that any equal systems are told apart."
             )
         notes += [*self._unranked_notes(), *self.remarks, *rough_notes(rows)]
         return Table("Ranking", columns, rows, notes, result_warnings(self.results))

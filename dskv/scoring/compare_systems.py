@@ -251,8 +251,8 @@ def _require_rankable(metric: str, choices: Collection[str]) -> None:
     name, _, prior = metric.partition("@")
     if metric not in choices and prior and name in ("min_dcf", "act_dcf"):
         raise InputError(
-            f"{option('rank_by', metric)} picks one of several priors, and the cost does not have it as one "
-            f"of several: pass {option('p_target', prior)} and {option('rank_by', name)}"
+            f"{option('rank_by', metric)} picks one prior from a cost with several, but this cost has no "
+            f"such choice: pass {option('p_target', prior)} and {option('rank_by', name)}"
         )
     require_choice(metric, choices, "metric to rank by")
 
@@ -263,7 +263,7 @@ def _require_labels_of_all_or_none(systems: Mapping[str, Scores]) -> None:
     if 0 < len(labelled) < len(systems):
         raise InputError(
             f"only {len(labelled):,} of the {len(systems):,} systems came with labels, such as "
-            f"{labelled[0]!r}, and those would judge the others: pass {option('key')}"
+            f"{labelled[0]!r}, and the others would be measured by those labels: pass {option('key')}"
         )
 
 

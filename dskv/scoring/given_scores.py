@@ -161,8 +161,8 @@ def _require_plain_order(values: object) -> None:
     """Scores without ids later meet their key by position, which a reordered Series would not survive."""
     if is_pandas(values) and values.ndim == 1 and not values.index.is_monotonic_increasing:
         raise InputError(
-            "this Series has no models and segments, and its index is out of order: pass models= and "
-            "segments=, or is_target=, or .to_numpy() to take the scores in this order"
+            "this Series has no models and segments, and its index is out of order: pass `models` and "
+            "`segments`, or `is_target`, or call .to_numpy() to take the scores in this order"
         )
 
 
@@ -272,7 +272,9 @@ def _with_labels(result: Scores, is_target: object, axes: "list[pandas.Index | N
     `axes` has the index of a list's scores, if they have one, by which labels that have an index are ordered.
     """
     if is_trial_list(is_target):
-        raise InputError("is_target takes one label for each score; give a key with ids to evaluate")
+        raise InputError(
+            "`is_target` takes one label for each score. If your key has ids, pass it to `evaluate` instead"
+        )
     if isinstance(result.trials, TrialList):
         if axes:
             is_target = as_array(aligned(is_target, axes, "is_target", "the scores"), "is_target")

@@ -189,8 +189,9 @@ def _warning(rule: ThresholdRule, point: OperatingPoint) -> str | None:
         if n_trials < needed:
             kind = "target" if rule.kind == MISS else "non-target"
             return (
-                f"{asked} needs at least {needed:,} {kind} trials, and there are {n_trials:,}. The threshold "
-                "keeps to the limit on these, but on other trials the rate may be much higher."
+                f"{asked} needs at least {needed:,} {kind} trials, and there are {n_trials:,}. The "
+                "threshold meets the limit on these trials, but on other trials the rate may be much "
+                "higher."
             )
     return None
 

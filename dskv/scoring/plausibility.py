@@ -130,8 +130,8 @@ def unranked_off_threshold(result: Result, threshold: float | None) -> Result:
         return result
     warning = (
         f"These scores are right only at the threshold {threshold:.4g}, but this cost's is "
-        f"{result.cost.threshold:.4g}, so actDCF misleads: "
-        f"evaluate at the cost given to {command('adapt')}, or calibrate."
+        f"{result.cost.threshold:.4g}, so actDCF is misleading: evaluate at the cost given to "
+        f"{command('adapt')}, or calibrate."
     )
     return _warned(_with_llr(result, None), warning)
 

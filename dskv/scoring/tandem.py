@@ -87,7 +87,8 @@ def _under_rule(verifier: ScoredTrials, pairs: str) -> ScoredTrials:
     if narrowed is not None and _has_three_classes(narrowed):
         return narrowed
     logger.warning(
-        "%s does not choose all three classes from %s, so the t-DCF has its rates on all its trials",
+        "%s does not keep all three classes of trial in %s, so the t-DCF uses the verifier's error rates on "
+        "all its trials",
         option("pairs", pairs),
         verifier.trials.origin,
     )

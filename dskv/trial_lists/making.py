@@ -83,11 +83,14 @@ def trials(
     if models is None or any_given(*selection.given().values()) or drawing.given():
         drawing.require_counts()
         if segments is not None or is_target is not None:
-            raise InputError("segments= and is_target= make a list from ids, so a drawn list takes neither")
+            raise InputError("`segments` and `is_target` make a list from ids, so a drawn list takes neither")
         return trials_dataset(draw_trials(models, drawing=drawing, selection=selection))
     if segments is None:
         if is_target is not None:
-            raise InputError("is_target goes with models and segments; a whole list holds its own labels")
+            raise InputError(
+                "`is_target` goes with `models` and `segments`. A list that is passed whole holds its own "
+                "labels"
+            )
         return trials_dataset(as_trials(models))
     is_target = aligned(is_target, [trial_axis(models, segments)], "is_target", "the trials")
     return trials_dataset(trial_list(models, segments, is_target))

@@ -190,7 +190,7 @@ def test_a_threshold_needs_no_scores(scored, cli):
         ("calibrate --model m.zarr", "give the model's scores"),
         ("calibrate --model m.zarr --threshold eer", "chosen on trials"),
         ("calibrate --model m.zarr --threshold bayes", "is for log likelihood ratios"),
-        ("calibrate --model m.zarr --threshold 1 --key scores.tsv", "need the scores"),
+        ("calibrate --model m.zarr --threshold 1 --key scores.tsv", "no scores to calibrate on"),
         ("calibrate scores.zarr --model m.zarr --quality norm", "cannot hold a calibration with --quality"),
         ("calibrate scores.zarr --model cosine.zarr", "not this model's"),
         ("score x.zarr --model m.zarr --decisions", "holds a threshold"),

@@ -166,7 +166,10 @@ def test_a_threshold_decides_and_a_score_that_equals_it_is_accepted(tmp_path):
         (lambda gallery: gallery.add([[1, 1], [-1, -1]], model="cy"), "means of .*'cy' is all zeros"),
         (lambda gallery: gallery.add([1, 1]), "needs an id"),
         (lambda gallery: gallery.add([1, 1, 1], model="cy"), "3 dimensions but the gallery has 2"),
-        (lambda gallery: gallery.add([1, 1], model="cy", enroll_speakers=True), "no other rule"),
+        (
+            lambda gallery: gallery.add([1, 1], model="cy", enroll_speakers=True),
+            "leave out the other options",
+        ),
         (lambda gallery: gallery.add({"cy": [1, 1]}, num_utts={"cy": 3}), "would have no effect"),
         (lambda gallery: gallery.remove(["ann", "cy"]), "has no model 'cy'"),
         (lambda gallery: gallery.verify("cy", [1, 1]), "has no model 'cy'"),

@@ -145,7 +145,7 @@ def test_steps_stay_calibrated_with_as_many_degrees_of_freedom_as_dimensions(ste
     backend = dskv.train(dev, steps, "plda")
     result = backend.score(test).evaluate()
     assert result.cllr - result.min_cllr < 0.07
-    assert "got a ridge" in backend.history["training"]
+    assert "(a ridge) was added" in backend.history["training"]
 
 
 def test_a_constant_dimension_changes_no_ranking():

@@ -85,7 +85,7 @@ def test_spoofed_lines_are_scored_and_never_count_as_targets(tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"scorer": "plda"}, 'scorer="plda" needs train='),
+        ({"scorer": "plda"}, 'scorer="plda" needs `train`'),
         ({"steps": "center"}, "`steps` needs `train`"),
         ({"model": dskv.Backend(), "train": DEV}, "either `model` or `train`"),
         ({"norm": "s"}, "need `cohort`"),

@@ -391,7 +391,7 @@ def test_a_slip_of_usage_gets_one_line_and_a_hint(command, expected, cli):
         ("fuse test.scp test.scp --vectors -o out.npy --json", "either --json or --vectors"),
         ("calibrate s --key key -o out.zarr --output-format nist", "needs --scores"),
         ("score test.scp -o out.zarr --output-format nist", "names a store"),
-        ("score test.scp -o out --counts true", "needs counts"),
+        ("score test.scp -o out --counts true", "needs to know how many vectors"),
         ("export key.zarr -o out --where age=1", "--where cannot be applied"),
     ],
 )

@@ -99,7 +99,7 @@ def test_python_takes_the_rewrite_that_it_advises(cli):
 
 def test_one_vector_does_not_stand_for_two_recordings(cli):
     write("list", [(IDS[0], f"{IDS[1]}.flac"), (IDS[0], f"{IDS[1]}.mp3")])
-    assert "taken for two recordings" in cli.error("score", "x.ark", "--trials", "list", "-o", "out")
+    assert "count as different recordings" in cli.error("score", "x.ark", "--trials", "list", "-o", "out")
 
 
 @pytest.mark.parametrize(
@@ -113,7 +113,7 @@ def test_one_vector_does_not_stand_for_two_recordings(cli):
     ],
 )
 def test_a_faulty_rewrite_is_refused(rule, cause):
-    with pytest.raises(dskv.InputError, match=f"rewrite_ids=.*{cause}"):
+    with pytest.raises(dskv.InputError, match=f"`rewrite_ids`.*{cause}"):
         dskv.read_embeddings("x.ark", rewrite_ids=rule)
 
 
@@ -141,7 +141,7 @@ def test_a_pattern_takes_parts_of_an_id(pattern, id, values):
         ("{speaker}", "fits none of the ids"),
         ("speaker/*", "names no column"),
         ("{speaker}*", "nothing shows where"),
-        ("{speaker/*", "between braces"),
+        ("{speaker/*", "a name in braces"),
         ("{a}/{a}/*", "twice"),
     ],
 )
@@ -183,7 +183,7 @@ def test_a_selection_applies_to_enrolment(cli):
     write("spk2utt", [["m0", IDS[0], IDS[1]], ["m1", IDS[5]]])
     write("list", [(model, IDS[test]) for model in ("m0", "m1") for test in (2, 3)])
     options = ("--enroll-map", "spk2utt", "--trials", "list", "--from-id", "*/{take}", "--where", "take = 1")
-    assert "1 models keep fewer segments and 1 keep none" in cli("score", "x.ark", *options, "-o", "out").err
+    assert "1 models with fewer segments, and 1 with none" in cli("score", "x.ark", *options, "-o", "out").err
     model, segment, score = Path("out").read_text().split()
     assert (model, segment, float(score)) == ("m0", IDS[2], pytest.approx(UNITS[0] @ UNITS[2], abs=1e-6))
 

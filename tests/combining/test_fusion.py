@@ -283,7 +283,7 @@ def test_systems_with_different_trials_are_refused(tmp_path, cli):
     assert "different labels" in cli.error("fuse", a, write(tmp_path / "b", values, ~labels), *output)
     keyed = "--key", tmp_path / "key", "--scores", tmp_path / "fused.txt"
     keyed[1].write_text("m0 t0 target\nm1 t1 nontarget\n")
-    assert "--scores takes every trial" in cli.error("fuse", a, short, *keyed, *output)
+    assert "--scores writes a score for every trial" in cli.error("fuse", a, short, *keyed, *output)
     assert "both kinds" in cli.error("calibrate", write(tmp_path / "c", values, labels | True), *output)
     values[3] = np.inf
     assert "infinite" in cli.error("calibrate", write(tmp_path / "d", values, labels), *output)

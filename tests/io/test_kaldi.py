@@ -67,7 +67,7 @@ def test_compressed_rows_are_what_kaldi_decodes(tmp_path, kaldi_bin, method):
         (kaldi.read_vector, b" [ 1 nan ]\n", "NaN"),
         (kaldi.read_vector, b" [ 1 ]\n [ 2 ]\n", "more data"),
         (kaldi.read_matrix, b" [\n 1 2\n 3 ]\n", "differ in length"),
-        (kaldi.read_plda, b" [ 1 ]\n", "no Kaldi PLDA"),
+        (kaldi.read_plda, b" [ 1 ]\n", "not a Kaldi PLDA"),
         (kaldi.read_plda, kaldi.plda_bytes(MEAN[:2], TRANSFORM, PSI, False), "do not fit"),
         (kaldi.read_plda, kaldi.plda_bytes(MEAN, TRANSFORM, -PSI, True), "negative"),
     ],

@@ -307,7 +307,7 @@ def test_the_t_dcf_of_one_subset_has_the_verifier_of_that_subset(caplog):
     assert dskv.experiment.run("e.toml").comparisons["eval"].results["cm"].asv == expected.asv
     assert "pools the subsets" not in caplog.text
     assert dskv.evaluate("cm.txt", "all.cm", **options | {"asv_key": "asv.key"}).asv != expected.asv
-    assert "its rates on all its trials" in caplog.text
+    assert "error rates on all its trials" in caplog.text
     dskv.evaluate("cm.txt", "all.cm")
     assert "pools the subsets eval, progress" in caplog.text
 

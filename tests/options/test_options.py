@@ -118,7 +118,7 @@ def test_the_signature_and_the_docstring_list_every_keyword():
         ({"clip": 1, "order": 2}, "give either `order` or `clip`, not both"),
         ({"method": "quantile", "share": 0, "until": 1, "passes": 2}, "give either `passes` or `until`"),
         ({"share": 0.5}, '`share` goes with method="quantile"'),
-        ({"method": "quantile"}, 'method="quantile" needs share='),
+        ({"method": "quantile"}, 'method="quantile" needs `share`'),
         ({"method": "median"}, "unknown filter 'median': use one of mean, quantile"),
         ({"method": Mean(), "passes": 2}, "`passes` cannot be given beside"),
         ({"widht": 2}, "smooth has no option 'widht' \\(did you mean width\\?\\)"),

@@ -78,7 +78,7 @@ def test_equal_systems_are_marked_and_the_others_told_apart(systems):
 def test_without_intervals_nothing_is_claimed(systems):
     ranking = dskv.rank(systems, ci=False)
     assert (ranking.metric, ranking.level, ranking.p_values, len(ranking.best)) == ("min_dcf", None, {}, 5)
-    assert "no saying" in ranking.summary
+    assert "cannot say whether" in ranking.summary
     assert "True rank" not in repr(ranking)
 
 

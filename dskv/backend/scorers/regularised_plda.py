@@ -192,7 +192,12 @@ def fit_regularised_plda(
     ridge = Ridge(len(embeddings), speakers)
     chain, moments = _estimate(TrainingData(embeddings), steps or (), iterations, prior, ridge)
     steadied = " and ".join(sorted(ridge.steps))
-    note = f" There are few vectors for so many dimensions, so {steadied} got a ridge." if steadied else ""
+    note = (
+        " There are few vectors for so many dimensions, so a small multiple of the identity (a ridge) was "
+        f"added to {steadied}."
+        if steadied
+        else ""
+    )
     if rank is not None and rank > moments.dim:
         raise InputError(
             f"{embeddings.origin}: cannot train with {option('rank', rank)}, "
@@ -216,7 +221,10 @@ def fit_regularised_plda(
         return RegularisedFit(chain, plda, chosen, None, speakers, summary)
 
     several = "two or more sessions" if has_sessions(embeddings) else "two or more different vectors"
-    too_few = f"that takes {FEWEST_SPEAKERS} speakers with {several} each, to hold out"
+    too_few = (
+        f"calibration needs at least {FEWEST_SPEAKERS} speakers with {several} each, so that some can be "
+        "held out"
+    )
     folds = draw_folds(embeddings, "PLDA", FEWEST_TO_CHOOSE)
     if not folds:
         return uncalibrated(too_few)
@@ -333,7 +341,9 @@ class _Moments:
         variances = np.diag(total)
         least = np.maximum(statistics.rounding, NULL_VARIANCE * variances)
         if (np.diag(within) <= least).all():
-            raise InputError(f"{origin}: each speaker's vectors are all equal, so PLDA cannot be fitted")
+            raise InputError(
+                f"{origin}: each speaker's vectors are all equal to one another, so PLDA cannot be fitted"
+            )
         if (np.diag(statistics.between) <= least).all():
             raise InputError(f"{origin}: all speakers have the same mean, so PLDA cannot tell them apart")
         varies = variances > statistics.rounding

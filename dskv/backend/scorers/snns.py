@@ -54,8 +54,8 @@ class SnnsTrainer(ScorerTrainer):
     def __post_init__(self) -> None:
         if np.ndim(self.neighbors):
             raise InputError(
-                f"a model has one value of {option('neighbors')}: "
-                f"{command('evaluate', 'sweep')} compares several"
+                f"a model takes one value of {option('neighbors')}; to compare several, use "
+                f"{command('evaluate', 'sweep')}"
             )
         super().__post_init__()
 

@@ -114,7 +114,7 @@ def read_npy(path: PathLike) -> Embeddings:
     ids = _read_ids(ids_path(path)) if count and ids_path(path).exists() else row_numbers(count)
     if len(ids) != count:
         raise InputError(
-            f"{ids_path(path)} has {len(ids):,} ids, but {path} has {count:,} rows: give one id a row"
+            f"{ids_path(path)} has {len(ids):,} ids, but {path} has {count:,} rows: give one id for each row"
         )
     # Mapped pages count as the process's memory, so a large file does not stay mapped.
     vectors: Rows = np.asarray(array)
@@ -163,7 +163,9 @@ def load_npz(path: PathLike) -> dict[str, np.ndarray]:
                 stream.seek(0)
                 array = arrays[name] = np.lib.format.read_array(stream, allow_pickle=False)
             if array.size and not array.nbytes:
-                raise ValueError(f"{member.filename} claims values of no size")
+                raise ValueError(
+                    f"{member.filename} is damaged: its header says that each value takes no bytes"
+                )
     return arrays
 
 

@@ -47,7 +47,9 @@ def next_vector(reader: ObjectReader, source: PathLike, key: str, like: np.ndarr
     reader.place = f"{source}, entry {shown(key)}"
     array = reader.array(reader.starts_binary())
     if array.ndim == 2 and len(array) != 1:
-        raise reader.fault(f"this is a {len(array)} x {array.shape[1]} matrix; dskv needs one vector a key")
+        raise reader.fault(
+            f"this is a {len(array)} x {array.shape[1]} matrix; dskv needs one vector for each id"
+        )
     if not array.size:
         raise reader.fault("the vector is empty; extract it again or leave it out")
     if like is not None and array.size != like.size:

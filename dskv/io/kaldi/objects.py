@@ -177,7 +177,7 @@ def read_plda(path: PathLike) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     with whole_file(path) as (reader, binary):
         if reader.token().decode("utf-8-sig", "replace") != "<Plda>":
             raise reader.fault(
-                "it does not start with <Plda>, so it is no Kaldi PLDA; check which file it is"
+                "it does not start with <Plda>, so it is not a Kaldi PLDA; check which file it is"
             )
         mean, transform, psi = (require_finite(reader.array(binary), path) for _ in range(3))
         if reader.token() != b"</Plda>":

@@ -166,7 +166,7 @@ def _read_lines(path: PathLike) -> tuple[pl.Series, pl.Series, np.ndarray, np.nd
     arks = Numbering()
     target = pl.col("target")
     faults = {
-        "has no place: write an id and then a place such as xvector.ark:12": target.is_null(),
+        "has no location: write an id and then a location such as xvector.ark:12": target.is_null(),
         "is a shell command, which dskv never runs: write an ark first": target.str.ends_with("|"),
         "names a range, which is not supported: write an ark with copy-vector": target.str.ends_with("]"),
     }

@@ -129,7 +129,7 @@ def _complete_labels(named: Reading, format: str | None) -> Reading:
     others = [name for name in free[:_CONSIDERED_COLUMNS] if name not in ids and is_filled(table, name)]
     speakers = [name for name in others if not is_unique(table, name)] or others
     choices = [{"id": ids, "speaker": [name]} for name in speakers]
-    raise unclear(reading, "no column is known to be the speaker", choices)
+    raise unclear(reading, "dskv cannot tell which column is the speaker", choices)
 
 
 def _text_first(table: Table, names: list[str]) -> list[str]:
@@ -180,7 +180,7 @@ def _complete_metadata(named: Reading, format: str | None) -> Reading:
     if first is None:
         raise unclear(reading, "no column is left to be the id", [])
     if ids and kept[0] == first and first not in ids and is_filled(table, first):
-        cause = f"{title(table, first)} repeats its values or holds fractions, and so is hardly the id"
+        cause = f"{title(table, first)} repeats its values or holds fractions, so it is unlikely to be the id"
         raise unclear(reading, cause, [{"id": [name]} for name in [*ids[:3], first]])
     return reading.adding({"id": ids[:1] or [first]})
 
@@ -272,7 +272,7 @@ def _enrolment_without_header(named: Reading) -> Reading:
         models = named.roles.get("model") or named.free()[:1]
         choices = [{"model": models, "segment": [name]} for name in named.free() if name not in models]
         if len(choices) != 1:
-            raise unclear(named, "no column is known to be the segment", choices)
+            raise unclear(named, "dskv cannot tell which column is the segment", choices)
         return named.adding(choices[0])
     sides = ("a", "b", "A", "B")
     if all(len(cells) == 3 and cells[1] not in sides and cells[2] in sides for cells in lines):

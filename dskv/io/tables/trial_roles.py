@@ -273,7 +273,7 @@ def _require_likely_ids(scored: bool, named: Reading, reading: Reading) -> None:
         if 2 * len(unlikely) > len(rows) and [name] not in named.roles.values():
             cause = f"{title(named.table, name)} holds values such as {shown(unlikely[0])}"
             choices = _suggestions(scored, named) or [reading.roles]
-            raise unclear(named, f"{cause}, which hardly are ids", choices)
+            raise unclear(named, f"{cause}, which do not look like ids", choices)
 
 
 def _may_be_a_key(reading: Reading) -> bool:

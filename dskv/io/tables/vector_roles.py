@@ -58,7 +58,9 @@ def _complete(named: Reading, format: str | None) -> Reading:
         return reading.adding({"id": [first]})
     if "speaker" not in reading.roles:
         raise unclear(
-            reading, f"{title(table, first)} repeats its values, and so is no id", [{"speaker": [first]}]
+            reading,
+            f"{title(table, first)} repeats its values, so it cannot be the id",
+            [{"speaker": [first]}],
         )
     return reading
 
@@ -230,7 +232,7 @@ def _require_only_dimensions(reading: Reading, names: list[str]) -> None:
         place, cause = next(iter(odd.items()))
         raise unclear(
             reading,
-            f"{title(table, names[place])} holds {cause}, and may be no part of the vector",
+            f"{title(table, names[place])} holds {cause}, so it may not be part of the vector",
             ([{"speaker": [name]} | rest for name in speakers] or [rest]) + whole,
         )
     if len(names) - 1 in _USUAL_DIMENSIONS:
