@@ -18,6 +18,6 @@ def run(folder):
     floor = table.time("floor", product_floor(100_000, 100_000, 256))
     command = whole([*DSKV, "evaluate", "enroll.zarr", "test.zarr"], folder, repeats=1)
     table.time("dskv, whole, all threads in one process", *command)
-    table.target("times the floor", seconds / floor, at_most=2.5)
+    table.target("times the floor", seconds / floor, at_most=1.3)
     table.target("GB, whole", command[1], at_most=1.5)
     return [table]
