@@ -278,25 +278,32 @@ def register_block(
         add_term = _add_byte_products if rows.dtype == types.uint32 else _add_term
         fetched = PANELS if rows.dtype == types.uint32 else 1
         to_float = builder.uitofp if are_bytes else builder.sitofp
+        # Look-ups leave registers for only half of the sums, and one that spills across a page is slow.
+        parts = [range(ROWS // 2), range(ROWS // 2, ROWS)] if are_bytes else [range(ROWS)]
         results = [cgutils.alloca_once_value(builder, result(None)) for _ in range(ROWS * PANELS)]
         with cgutils.for_range_slice(builder, number(0), depth, run) as (first, _):
             sums = [cgutils.alloca_once_value(builder, line(None)) for _ in results]
             last = builder.add(first, run)
             last = builder.select(builder.icmp_signed("<", last, depth), last, depth)
-            with cgutils.for_range(builder, last, first) as loop:
-                columns = [builder.load(line_at(right, builder.add(p, loop.index)), align=4) for p in panels]
-                wanted = builder.add(builder.mul(values[5], depth), builder.mul(loop.index, number(fetched)))
-                for offset in range(fetched):
-                    prefetch(builder, line_at(right, builder.add(wanted, number(offset))))
-                for row, start in enumerate(starts):
-                    value = builder.load(builder.gep(start, [loop.index]))
-                    for total, column in zip(sums[row * PANELS :], columns, strict=False):
-                        so_far = builder.load(total)
-                        if are_bytes:
-                            added = _add_shared_bits(builder, value, column, so_far)
-                        else:
-                            added = add_term(builder, splat(builder, value, line.count), column, so_far)
-                        builder.store(added, total)
+            for part in parts:
+                with cgutils.for_range(builder, last, first) as loop:
+                    columns = [
+                        builder.load(line_at(right, builder.add(p, loop.index)), align=4) for p in panels
+                    ]
+                    wanted = builder.add(
+                        builder.mul(values[5], depth), builder.mul(loop.index, number(fetched))
+                    )
+                    for offset in range(fetched):
+                        prefetch(builder, line_at(right, builder.add(wanted, number(offset))))
+                    for row in part:
+                        value = builder.load(builder.gep(starts[row], [loop.index]))
+                        for total, column in zip(sums[row * PANELS :], columns, strict=False):
+                            so_far = builder.load(total)
+                            if are_bytes:
+                                added = _add_shared_bits(builder, value, column, so_far)
+                            else:
+                                added = add_term(builder, splat(builder, value, line.count), column, so_far)
+                            builder.store(added, total)
             for total, kept in zip(sums, results, strict=True):
                 value = builder.load(total) if line == result else to_float(builder.load(total), result)
                 builder.store(builder.fadd(builder.load(kept), value), kept)
