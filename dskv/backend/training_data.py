@@ -198,7 +198,9 @@ def transformed_vectors(vectors: Rows, chain: Chain, ids: pl.Series, origin: str
         cuts = np.unique([*starts, *(run.start for run in runs), len(ids)]).tolist()
         runs = [slice(*pair) for pair in itertools.pairwise(cuts)]
     with naming_faults(ids, origin):
-        parts = map_rows(_transform, vectors, runs, (parallel.hold(chain),), label="transform")
+        # Without steps, a cluster would only send the vectors back.
+        held = parallel.hold(chain) if chain else chain
+        parts = map_rows(_transform, vectors, runs, (held,), label="transform", here=not chain)
     result = np.empty((len(ids), parts[0].shape[1]), parts[0].dtype)
     for run in reversed(runs):  # Each part is freed as soon as it is copied.
         result[run if order is None else order[run]] = parts.pop()

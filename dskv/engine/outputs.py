@@ -4,7 +4,7 @@ import itertools
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -169,7 +169,7 @@ def _fingerprint_of(matrix: Matrix) -> str:
 
 def _pieces(matrix: Matrix, triangle: bool) -> dict[tuple[int, int], tuple[tuple[slice, slice], Call]]:
     """By its row and column among the pieces, each piece's place in the matrix and the call that makes it."""
-    pieces = {}
+    pieces: dict[tuple[int, int], tuple[Any, Call]] = {}
     rows, columns = _pieces_of(matrix.rows), _pieces_of(matrix.columns)
     for (i, row), (j, column) in itertools.product(enumerate(rows), enumerate(columns)):
         blocks, parts, places = zip(row, column, strict=True)

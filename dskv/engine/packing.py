@@ -150,7 +150,7 @@ class Packer:
         if future is not None and future.status not in ("error", "cancelled"):
             return future
         if sent.lazy is None:
-            key = ("fetch-input", sent.name, number)
+            key: tuple = ("fetch-input", sent.name, number)
             if key not in self.tasks:
                 self.tasks[key] = self.as_task(key, sharing.fetch, sent.name, sent.runs[number])
                 self.unsent[key] = sent, number

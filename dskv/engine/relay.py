@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from dskv.scopes import scoped_settings
 
 if TYPE_CHECKING:
-    from distributed import Client, Scheduler, Worker
+    from distributed import Client, Worker
 
 Answer = TypeVar("Answer")
 # This bounds the memory that answering takes in the client and in the scheduler.
@@ -112,12 +112,15 @@ def _topic(client_id: str) -> str:
 
 
 def _is_connected(caller: Home) -> bool:
-    client_id = caller.client_id
+    """Ask by the worker's own connection, since it may have no key with which to connect as a client."""
+    from distributed import sync
 
-    def is_known(dask_scheduler: "Scheduler") -> bool:
-        return client_id in dask_scheduler.clients
-
-    return caller.worker.client.run_on_scheduler(is_known)
+    # The scheduler logs a client's coming and going under its id, and clears that log later.
+    events = sync(caller.worker.loop, caller.worker.scheduler.events, topic=caller.client_id)
+    actions = [
+        event["action"] for _, event in events if event.get("action") in ("add-client", "remove-client")
+    ]
+    return bool(events) and actions[-1:] != ["remove-client"]
 
 
 async def _answer(client: "Client", worker: str, ticket: str, pool: Executor) -> None:

@@ -43,10 +43,11 @@ def map_rows(
     shared: Sequence[object] = (),
     *,
     label: str,
+    here: bool = False,
 ) -> list[Result]:
-    """Return `function(vectors[run], run, *shared)` for each run."""
-    parts = parallel.share_runs(vectors, runs)
-    return parallel.map(_on_run, runs, parts, shared=(function, *shared), label=label)
+    """Return `function(vectors[run], run, *shared)` for each run. `here` is that of `parallel.map`."""
+    parts = [vectors] * len(runs) if here else parallel.share_runs(vectors, runs)
+    return parallel.map(_on_run, runs, parts, shared=(function, *shared), label=label, here=here)
 
 
 def persist_rows(
