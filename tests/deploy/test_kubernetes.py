@@ -248,9 +248,11 @@ def test_a_release_that_is_not_installed_is_named(release, tmp_path):
         dskv.cluster(tmp_path / "cluster.yaml").start()
 
 
-def test_the_chart_refuses_workers_with_no_shared_folder(environment):
+def test_the_chart_needs_no_shared_folder(environment):
     run("helm", "lint", "--strict", CHART)
     template = ["helm", "template", "demo", CHART, "--set=storage.enabled=false"]
-    assert "need a shared work folder" in run(*template, check=False).stderr
+    assert "WORK_DIR" not in run(*template).stdout
+    assert 'WORK_DIR, value: "/data/work"}' in run(*template[:-1]).stdout
     rendered = run(*template, "--set=workDir=s3://bucket/work,tls.existingSecret=own").stdout
+    assert 'WORK_DIR, value: "s3://bucket/work"}' in rendered
     assert sorted(each["kind"] for each in yaml.safe_load_all(rendered)) == ["DaskCluster", "NetworkPolicy"]

@@ -11,7 +11,7 @@ cluster:
 # A DaskJob: a cluster of its own that runs one command and is then deleted.
 job:
   enabled: false
-  args: [demo]  # the words after `dskv`; paths are relative to storage.mountPath
+  args: [demo]  # the words after `dskv`; paths are relative to storage.mountPath, or none without storage
   resources:
     requests: {cpu: 1, memory: 4Gi}
     limits: {memory: 4Gi}
@@ -29,7 +29,7 @@ workers:
     requests: {cpu: 4, memory: 8Gi}
     limits: {memory: 8Gi}
 
-# One volume that all pods share. Without it, workDir must be a URL.
+# One volume that all pods share. Without it, a job can resume only if workDir is a URL.
 storage:
   enabled: true
   existingClaim: ""
@@ -37,7 +37,7 @@ storage:
   storageClass: ""  # must offer ReadWriteMany
   mountPath: /data
 
-workDir: ""  # default: work/ under storage.mountPath
+workDir: ""  # default: work/ under storage.mountPath, or none without storage
 
 tls:
   existingSecret: ""  # with ca.crt, tls.crt and tls.key; default: one made at installation

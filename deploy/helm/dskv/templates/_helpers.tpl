@@ -4,10 +4,9 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end }}
 
 {{- define "dskv.workDir" -}}
-{{- if and (not .Values.storage.enabled) (not (contains "://" .Values.workDir)) }}
-{{- fail "workers need a shared work folder: enable storage, or set workDir to a URL such as s3://BUCKET/work" }}
+{{- if .Values.workDir }}{{ .Values.workDir }}
+{{- else if .Values.storage.enabled }}{{ .Values.storage.mountPath }}/work
 {{- end }}
-{{- .Values.workDir | default (printf "%s/work" .Values.storage.mountPath) }}
 {{- end }}
 
 {{/* A pod's spec. Takes: root, cluster (its name), name, role (in TLS), command, resources; env, ports. */}}
@@ -63,7 +62,9 @@ containers:
       - {name: DASK_DISTRIBUTED__COMM__TLS__CA_FILE, value: /etc/dskv/tls/ca.crt}
       - {name: DASK_DISTRIBUTED__COMM__TLS__{{ .role }}__CERT, value: /etc/dskv/tls/tls.crt}
       - {name: DASK_DISTRIBUTED__COMM__TLS__{{ .role }}__KEY, value: /etc/dskv/tls/tls.key}
-      - {name: DASK_DSKV__WORK_DIR, value: {{ include "dskv.workDir" .root | quote }}}
+      {{- with include "dskv.workDir" .root }}
+      - {name: DASK_DSKV__WORK_DIR, value: {{ . | quote }}}
+      {{- end }}
       {{- /* A lost pod is replaced, but may wait for a node, and its loss is no fault of its task. */}}
       - {name: DASK_DSKV__WORKER_WAIT_SECONDS, value: "900"}
       - {name: DASK_DISTRIBUTED__SCHEDULER__ALLOWED_FAILURES, value: "10"}
