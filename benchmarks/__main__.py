@@ -24,6 +24,8 @@ ON_REQUEST = (
 ON_REQUEST += (
     "spoofing",
     "ranking",
+    "hosts",
+    "hosts.small",
     "speakers",
     "speakers.million",
     "pair_kernel",
