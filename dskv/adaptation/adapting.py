@@ -191,8 +191,8 @@ def train_dt(
         )
     if pull is None and has_few_speakers(speakers):
         logger.warning(
-            "%s has under %d speakers with several vectors, so training stays nearer to the old model "
-            "and its result is rough: add speakers",
+            "%s has under %d speakers with several vectors, so training stays close to the old model, and "
+            "the result is unreliable: add more speakers",
             data.origin,
             FEWEST_SPEAKERS,
         )

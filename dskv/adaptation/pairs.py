@@ -170,7 +170,7 @@ class Pairs:
             return make()
         name = f"dt-{what}-{fingerprint(self.fingerprints, inputs)}"
         if not self.has_resumed and self.workdir.load(name) is not None:
-            logger.info("reusing the passes that %s holds", self.workdir.path)
+            logger.info("reusing the training steps that were saved in %s", self.workdir.path)
             self.has_resumed = True
         keep_until_success(self.workdir, name)
         return self.workdir.remembered(name, make)

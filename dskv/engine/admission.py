@@ -86,4 +86,7 @@ def _dismiss(client: "Client", complaints: dict[str, str], has_others: bool) -> 
 
 def _complaint(worker: str, version: str | None) -> str:
     theirs = f"dskv {version}" if version else "no dskv"
-    return f"the worker {worker} has {theirs} but this process has {__version__}: install the same on all"
+    return (
+        f"the worker {worker} has {theirs} but this process has {__version__}: install the same version "
+        "everywhere"
+    )

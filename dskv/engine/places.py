@@ -126,7 +126,9 @@ def _shows_folder(client_id: str, worker: str, folder: Folder) -> bool:
     except OSError:  # The folder has gone or is read-only. The client says which when it is asked to use it.
         return False
     if not is_seen:
-        logger.debug("the worker %s does not see %s, and uses it through this process", worker, folder.path)
+        logger.debug(
+            "the worker %s cannot reach %s, so its data goes through this process", worker, folder.path
+        )
     return is_seen
 
 

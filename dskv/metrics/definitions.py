@@ -129,7 +129,7 @@ class HullEer(Metric):
 
     name = "eer_rocch"
     heading = "EER (ROCCH)"
-    definition = "the same on the ROC's convex hull"
+    definition = "the EER on the ROC's convex hull"
     is_rate = True
     worst = 1.0
     is_optimised = True

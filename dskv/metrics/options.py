@@ -140,5 +140,7 @@ class EvaluationOptions(Options):
                 raise InputError(f"{option('ci', self.ci)} is a level, so leave out {option('level')}")
             level = self.ci
         if not 0.5 <= level < 1:
-            raise InputError(f"the confidence level must be from 0.5 to below 1, as 0.95, not {level}")
+            raise InputError(
+                f"the confidence level must be at least 0.5 and below 1, such as 0.95, not {level}"
+            )
         return level

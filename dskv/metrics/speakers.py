@@ -55,7 +55,10 @@ class SpeakerCodes:
 
     def __str__(self) -> str:
         if self.lacks_impostors:
-            return f"{self.count:,} enrolled speakers (the impostors are unknown, so they may be too narrow)"
+            return (
+                f"{self.count:,} enrolled speakers (the impostors are unknown, so the intervals may be "
+                "too narrow)"
+            )
         return f"{self.count:,} speakers" + (" (found from the key)" if self.is_from_key else "")
 
 

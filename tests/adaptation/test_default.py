@@ -177,7 +177,7 @@ def test_a_model_that_overfits_is_passed_over(training):
         for speakers, each in ((30, 3), (25, 8), (100, 4))
     )
     adapted = dskv.adapt(dskv.train(small, **training), pool["vector"].values)
-    assert "nothing of it is used" in adapted.history["adaptation"]
+    assert "so it is not used" in adapted.history["adaptation"]
     result = adapted.score(test).evaluate()
     assert result.eer <= 1.1 * dskv.train(pool, "center").score(test).evaluate().eer + 0.001
     assert result.cllr - result.min_cllr < 0.05
@@ -186,4 +186,4 @@ def test_a_model_that_overfits_is_passed_over(training):
 def test_a_small_set_must_show_a_larger_gain(plda, domain, monkeypatch):
     monkeypatch.setattr(default_adaptation, "_held_out_gains", lambda *_: (0.1, 0.0))
     small, large = (dskv.adapt(plda, domain(speakers, 8)).history for speakers in (20, 60))
-    assert "under the 0.16 needed" in small["adaptation"] and large["adapted"]
+    assert "needs a gain of over 0.16" in small["adaptation"] and large["adapted"]

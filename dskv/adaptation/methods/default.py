@@ -199,17 +199,17 @@ def _from_clusters(
 
     summary = f"Found about {clusters:,} speakers."
     if guess.is_bare:
-        summary += " The old model blurs them, so nothing of it is used."
+        summary += " The old model cannot tell them apart well, so it is not used."
     adapted = _with_scorer(replace(backend, dim=pool.dim, chain=chain), fit.plda)
     if backend.is_llr:
         gain, cllr_gain = _held_out_gains(backend, labelled, fit, threshold)
-        summary += f" On held-out ones, a new PLDA gains {gain:.3f} in actDCF, by a cautious estimate."
+        summary += f" On held-out ones, a new PLDA lowers actDCF by {gain:.3f}, by a cautious estimate."
         needed = LEAST_GAIN * max(1, ENOUGH_VECTORS / len(pool))
         if len(pool) >= ENOUGH_VECTORS and cllr_gain > GROSS_CLLR_GAIN:
-            summary += f" It also gains {cllr_gain:.2f} in Cllr."
+            summary += f" It also lowers Cllr by {cllr_gain:.2f}."
             needed = 0
         if gain <= needed:
-            return AdaptationResult(None, f"{summary} That is under the {needed:.2g} needed.")
+            return AdaptationResult(None, f"{summary} Adaptation needs a gain of over {needed:.2g}.")
     summary += f" The new PLDA has {fit.regularisation.describe(())}. It is calibrated on held-out clusters."
     return AdaptationResult(adapted, summary, {"clusters": clusters})
 
@@ -283,7 +283,11 @@ def _centred(backend: Backend, pool: Embeddings, guess: PseudoSpeakers, reason: 
         return AdaptationResult(None, reason)
     data = gather_statistics(pool, backend.chain)
     if data.mean @ data.mean < np.trace(data.covariance()) / FEWEST_SPEAKERS:
-        return AdaptationResult(None, f"{reason} Their mean is no further from zero than a few speakers' is.")
+        return AdaptationResult(
+            None,
+            f"{reason} The vectors are not centred either, because their mean is as close to zero as that "
+            "of a few speakers would be by chance.",
+        )
     centred = replace(backend, dim=pool.dim, chain=(*backend.chain, Shift(data.mean)))
     summary = f"{reason} So the vectors are only centred, and the cosines are not calibrated."
     return AdaptationResult(centred, summary, advice=f"With labelled trials, use {command('calibrate')}.")
@@ -314,8 +318,9 @@ def _without_clusters(
     if gain <= (WIDENING_GAIN if is_many else GROSS_GAIN):
         return AdaptationResult(None, reason)
     summary = (
-        f"{reason} So the old PLDA is only moved and widened, with no clusters. That lowers actDCF by an "
-        f"estimated {gain:.3f}, but no held-out speakers have checked its calibration."
+        f"{reason} So no clusters are used, and only the old PLDA's mean and variances are adjusted. "
+        f"That lowers actDCF by an estimated {gain:.3f}, but no held-out speakers have checked its "
+        "calibration."
     )
     return AdaptationResult(_with_scorer(moved, plda), summary)
 

@@ -88,7 +88,7 @@ class UnsupervisedDt(PairwiseAdaptation):
         total = math.comb(len(embeddings), 2)
         if self.cosine_weight > total / 10:
             logger.warning(
-                "%s is near the number of pairs (%d), where the method does harm",
+                "%s is close to the number of pairs (%d), and at that size this method makes the model worse",
                 option("cosine_weight"),
                 total,
             )
