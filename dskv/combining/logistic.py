@@ -38,7 +38,9 @@ from dskv.scoring.resolved_trials import ResolvedTrials
 # The number of trials of each class in the sample, in one task, and in one strip that fits the cache.
 SAMPLE_OF_A_CLASS = 1 << 16
 TASK_TRIALS = 1 << 20
-STRIP = 1 << 13
+STRIP = 1 << 15
+# A trial's derivatives take a few times as long as its scores.
+TRIAL_COST = 3
 # The L2 regularisation of the standardised weights is too weak to show. It settles what the data cannot, such
 # as systems that repeat each other.
 L2 = 1e-9
@@ -258,6 +260,7 @@ class _Derivatives:
         loss, gradient, hessian = 0.0, np.zeros(size), np.zeros((size, size))
         buffer = np.ones((size, STRIP))  # Its last row stays, as the offset's feature.
         wild = np.zeros(size - 1, np.int64)
+        room = np.empty((size + 3, STRIP))
         for is_target, features in batches:
             sign = -1.0 if is_target else 1.0
             share = self.trial_weights[is_target]
@@ -269,16 +272,20 @@ class _Derivatives:
                     is_wild = np.abs(values[:-1]) > limits[:, None]
                     wild += is_wild.sum(axis=1)
                     values = values[:, ~is_wild.any(axis=0)]
-                error_logit = (sign * scale * self.point) @ values
-                odds = np.exp(np.clip(error_logit, -200.0, 200.0))
-                right = 1 / (1 + odds)
-                wrong = odds * right
-                loss += share * np.maximum(np.log1p(odds), error_logit).sum()
-                gradient += share * sign * (values @ wrong)
+                # Arrays are reused, and small products use `dot`, because `@` would hold the GIL for them.
+                logit, wrong, right = room[:3, : values.shape[1]]
+                weighted = room[3:, : values.shape[1]]
+                np.matmul(sign * scale * self.point, values, out=logit)
+                odds = np.exp(logit.clip(-200.0, 200.0, out=wrong), out=wrong)
+                loss += share * np.maximum(np.log1p(odds, out=right), logit, out=right).sum()
+                np.reciprocal(np.add(odds, 1, out=right), out=right)
+                wrong *= right
+                gradient += share * sign * np.dot(values, wrong)
                 if flip := self.wrong_labels[is_target]:
-                    loss -= share * flip * error_logit.sum()
+                    loss -= share * flip * logit.sum()
                     gradient -= share * flip * sign * values.sum(axis=1)
-                hessian += share * (values * (wrong * right) @ values.T)
+                right *= wrong
+                hessian += share * np.dot(np.multiply(values, right, out=weighted), values.T)
         return loss, gradient * scale, hessian * np.outer(scale, scale), wild
 
 
@@ -297,7 +304,7 @@ class _TileBatches:
     """The trials of a grid, whose features are computed again in each pass."""
 
     def __init__(self, fused: FusedScores, key: GridKey) -> None:
-        self.keyed = KeyedMatrix(fused.matrix(), key)
+        self.keyed = KeyedMatrix(fused.matrix(), key, cost=TRIAL_COST)
         sizes = key.class_sizes()
         self.sizes = sizes[NONTARGET], sizes[TARGET]
 

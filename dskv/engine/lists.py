@@ -1,7 +1,7 @@
-"""Scoring a list of trials: each task takes the trials that fall in its rectangle of blocks."""
+"""Scoring a list of trials: each task takes those in some of the pairs of blocks of one region."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,11 +19,11 @@ from dskv.engine.tiles import (
     blocks_under,
     group_by,
     regions,
-    scattered,
     scores_at,
 )
 
-LOOKED_UP_AT_ONCE = 1 << 19
+# A task takes about this many trials of the usual cost, whether it scores them or only moves them.
+TASK_TRIALS = 1 << 19
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def listed_scores(matrix: Matrix, rows: np.ndarray, columns: np.ndarray, route: 
     places, groups = group_by(
         rows // height * len(column_spans) + columns // width, len(row_spans) * len(column_spans)
     )
-    sides = [parallel.share(scattered(side, places)) for side in (rows, columns)]
+    sides = [parallel.share(_scattered(side, places)) for side in (rows, columns)]
 
     task_rows, task_columns, task_cells = [], [], []
     for region_rows, region_columns in regions(matrix.shape):
@@ -57,10 +57,10 @@ def listed_scores(matrix: Matrix, rows: np.ndarray, columns: np.ndarray, route: 
             for column in range(column_blocks.start, column_blocks.stop)
             if (group := groups[row * len(column_spans) + column]).stop > group.start
         )
-        if cells:
+        for some_cells in _dealt(cells, TASK_TRIALS / matrix.cost):
             task_rows.append(matrix.rows.blocks[row_blocks])
             task_columns.append(matrix.columns.blocks[column_blocks])
-            task_cells.append(cells)
+            task_cells.append(some_cells)
     results = parallel.map(
         _score_cells,
         task_rows,
@@ -71,16 +71,46 @@ def listed_scores(matrix: Matrix, rows: np.ndarray, columns: np.ndarray, route: 
     )
     scores = list(itertools.chain(*results))
     order = np.argsort([cell.trials.start for cells in task_cells for cell in cells])
-    return np.concatenate([scores[cell] for cell in order]).take(places)
+    return _taken(np.concatenate([scores[cell] for cell in order]), len(places), places.__getitem__)
+
+
+def _dealt(cells: Sequence[_Cell], trials: float) -> Iterator[tuple[_Cell, ...]]:
+    """Runs of the cells, each with about so many trials. A cell is never split."""
+    start = count = 0
+    for stop, cell in enumerate(cells, 1):
+        count += cell.trials.stop - cell.trials.start
+        if count >= trials or stop == len(cells):
+            yield tuple(cells[start:stop])
+            start, count = stop, 0
 
 
 def _looked_up(grid: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    def look_up(part: slice) -> None:
-        grid.take(rows[part].astype(np.intp) * grid.shape[1] + columns[part], out=scores[part], mode="clip")
+    return _taken(grid, len(rows), lambda part: rows[part].astype(np.intp) * grid.shape[1] + columns[part])
 
-    scores = np.empty(len(rows), grid.dtype)
-    parallel.map(look_up, spans(len(rows), LOOKED_UP_AT_ONCE), label="look up", here=True)
-    return scores
+
+def _taken(values: np.ndarray, count: int, places: Callable[[slice], np.ndarray]) -> np.ndarray:
+    """So many of the values, from the `places` that it gives for each part of them."""
+    result = np.empty(count, values.dtype)
+    _in_parts(lambda part: values.take(places(part), out=result[part], mode="clip"), count, "look up")
+    return result
+
+
+def _scattered(values: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """What `tiles.scattered` returns, from all the threads."""
+    result = np.empty_like(values)
+
+    def put(part: slice) -> None:
+        result[places[part]] = values[part]
+
+    _in_parts(put, len(values), "sort trials")
+    return result
+
+
+def _in_parts(function: Callable[[slice], object], count: int, label: str) -> None:
+    if count <= TASK_TRIALS:
+        function(slice(count))
+    else:
+        parallel.map(function, spans(count, TASK_TRIALS), label=label, here=True)
 
 
 def _score_cells(

@@ -25,16 +25,19 @@ from dskv.frontend.models import FeatureSettings
 from dskv.io.locations import PathLike
 from dskv.io.stores.store import Store, write_store
 
-FEWEST_TASKS = 16
+# Work is cut into the larger number of tasks where a task has little to load and little to return.
+FEWEST_TASKS, MANY_TASKS = 16, 256
 RUN_FRAMES, FEWEST_RUN_FRAMES = 1 << 18, 1 << 13
 READ_GAP_FRAMES = 1 << 13
 PROBES_A_TASK = 256
 logger = logging.getLogger("dskv")
 
 
-def frame_runs(lengths: np.ndarray, fewest: int = FEWEST_RUN_FRAMES) -> list[slice]:
-    """Consecutive segments, cut so that each task has a similar number of frames."""
-    size = np.clip(lengths.sum() // FEWEST_TASKS, fewest, RUN_FRAMES)
+def frame_runs(
+    lengths: np.ndarray, fewest: int = FEWEST_RUN_FRAMES, tasks: int = FEWEST_TASKS
+) -> list[slice]:
+    """Consecutive segments, cut for about so many `tasks`, each with a similar number of frames."""
+    size = np.clip(lengths.sum() // tasks, fewest, RUN_FRAMES)
     cuts = np.flatnonzero(np.diff((np.cumsum(lengths) - lengths) // size)) + 1
     return [slice(*pair) for pair in itertools.pairwise([0, *cuts.tolist(), len(lengths)])]
 
@@ -258,7 +261,8 @@ Speech = Audio | Features
 
 def _gathered(speech: Speech) -> Features:
     scratch = Scratch("features", 4 * speech.dim * speech.lengths.sum())
-    index, results = speech.map(frame_runs(speech.lengths), "compute features", _put_frames, scratch)
+    runs = frame_runs(speech.lengths, tasks=MANY_TASKS)
+    index, results = speech.map(runs, "compute features", _put_frames, scratch)
     parts, lengths = zip(*results, strict=True)
     return Features.of(index, np.concatenate(lengths), JoinedRows(parts, scratch), speech.settings)
 

@@ -14,7 +14,7 @@ from dskv.engine.workdir import MEMORY_BYTES
 from dskv.errors import InputError, option
 from dskv.frontend.mixture import Mixture
 from dskv.frontend.models import Ubm
-from dskv.frontend.speech import FEWEST_TASKS, Features, frame_runs, over_segments
+from dskv.frontend.speech import MANY_TASKS, Features, frame_runs, over_segments
 
 GROWTH_FRAMES_A_COMPONENT, FEWEST_GROWTH_FRAMES, GROWTH_ITERATIONS = 200, 100_000, 3
 FEWEST_FRAMES_A_COMPONENT = 10
@@ -47,7 +47,7 @@ def fit_ubm(features: Features, components: int, iterations: int) -> Ubm:
 
     if stride > 1:
         sample = _held_frames(features, 1) if 4 * total * features.dim <= MEMORY_BYTES else []
-    runs = frame_runs(features.lengths)
+    runs = frame_runs(features.lengths, tasks=MANY_TASKS)
     history = []
     for iteration in range(iterations):
         mixture = Mixture.of(ubm)
@@ -68,11 +68,12 @@ def fit_ubm(features: Features, components: int, iterations: int) -> Ubm:
 
 def _held_frames(features: Features, stride: int) -> list[Future[np.ndarray]]:
     """One frame in every `stride`."""
-    runs = frame_runs(features.lengths)
+    runs = frame_runs(features.lengths, tasks=MANY_TASKS)
     parts = over_segments(parallel.persist, features, runs, _joined, stride, label="read features")
-    if len(parts) < 2 * FEWEST_TASKS:
+    wanted = len(frame_runs(features.lengths / stride, tasks=MANY_TASKS))
+    if len(parts) < 2 * wanted:
         return parts
-    groups = spans(len(parts), len(parts) // FEWEST_TASKS)
+    groups = spans(len(parts), len(parts) // wanted)
     return parallel.persist(np.concatenate, [parts[group] for group in groups], label="read features")
 
 

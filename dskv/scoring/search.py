@@ -355,7 +355,7 @@ def best_in_matrix(matrix: Matrix, k: int, triangle: bool) -> Best:
         reduction = _TopK(k, triangle, floors, stage, screens)
         aspect = 1 if stage.first else task_aspect(k, triangle)
         cost = SCREENED_COST * stage.share if screens else 1
-        _, found = run_pass(matrix, reduction, "search", triangle, aspect=aspect, cost=cost)
+        _, found = run_pass(matrix, reduction, "search", triangle, stage.tile_shape, aspect=aspect, cost=cost)
         while found:
             (start, stop), part = found.popitem()
             keys[start:stop] = _best_of([keys[start:stop], part], k)
@@ -386,6 +386,13 @@ class _Stage:
     @property
     def share(self) -> float:
         return (self.stop - self.first) / self.hands
+
+    @property
+    def tile_shape(self) -> tuple[int, int] | None:
+        """Once there are floors, a tile's scores are seldom made, so a whole square only saves Python."""
+        if self.hands == 1:
+            return None
+        return SQUARE if self.first else SQUARE // 4, SQUARE
 
     def holds(self, tile: Tile) -> bool:
         diagonal = tile.columns.start // SQUARE - tile.rows.start // SQUARE

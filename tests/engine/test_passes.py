@@ -101,6 +101,7 @@ def test_grouping_is_a_stable_sort(keys):
 @pytest.mark.parametrize("share", [0.0005, 0.05, 0.3])
 def test_a_list_of_any_density_has_the_scores_of_the_grid(share, monkeypatch):
     monkeypatch.setattr("dskv.engine.tiles.TILE_SHAPE", (64, 128))
+    monkeypatch.setattr("dskv.engine.lists.TASK_TRIALS", 20_000)
     random = np.random.default_rng(0)
     models, tests = random.standard_normal((1100, 6)), random.standard_normal((1500, 6))
     backend = dskv.Backend().with_norm("zt", random.standard_normal((20, 6)))

@@ -6,7 +6,7 @@ import pytest
 
 import dskv
 from dskv.backend.thin import ScoreAtOnce
-from dskv.engine import graph
+from dskv.engine import graph, lists
 from dskv.engine.workdir import Scratch
 from dskv.scoring import planning
 from dskv.scoring.scores import scored_trials
@@ -37,7 +37,8 @@ def seen(monkeypatch):
 
         monkeypatch.setattr(owner, name, watched)
 
-    watch(graph, "_graph", lambda calls, label, *_: steps.update({label: len(calls)}))
+    watch(graph._Graph, "add", lambda step, calls: steps.update({step.name.replace("-", " "): len(calls)}))
+    watch(lists, "_looked_up", lambda *_: steps.update({"looked up": 1}))
     watch(ScoreAtOnce, "__call__", lambda *_: steps.update(thin=1))
     watch(Scratch, "__init__", lambda _, purpose, *__: steps.update({f"scratch for {purpose}": 1}))
     return steps
@@ -46,7 +47,7 @@ def seen(monkeypatch):
 def assert_agrees(route, steps):
     signs = {
         "thin": "thin",
-        "looked up": "look up",
+        "looked up": "looked up",
         "spilled": "scratch for prepared",
         "reordered": "reorder tests",
         "audio": "score audio",
