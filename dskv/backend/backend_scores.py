@@ -1,10 +1,7 @@
 """A back end as a source of scores."""
 
-import math
-import time
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -21,12 +18,8 @@ from dskv.engine.routes import Route, choose_route, through_prepared
 from dskv.engine.settings import active_client
 from dskv.engine.tiles import Matrix
 from dskv.errors import InputError, option
-from dskv.scopes import scope
 from dskv.scoring.affine import affine_matrix
 from dskv.scoring.sources import ScoredEmbeddings, ScoreInfo, Source, places_in, shape_of
-
-# The time of a job is estimated from a grid of this many models and tests.
-SAMPLE = 1024
 
 
 class BackendScores(Source):
@@ -100,45 +93,9 @@ class BackendScores(Source):
             grid = choose_route("embeddings", shape_of(self.trials), vectors=sizes)
         return through_prepared(grid, len(trials)) if isinstance(trials, TrialList) else grid
 
-    def core_seconds(self, trials: Trials) -> float:
-        """Return an estimate of the work of scoring `trials`, from a sample that is scored here."""
-        route = self.route(trials)
-        assert route.vectors is not None
-        a_vector, a_cell, pair_cost = self._sample_seconds()
-        vectors = route.shape[0] if route.vectors.is_one_set else sum(route.shape)
-        cells = len(trials)
-        if route.listed is not None:
-            whole = math.prod(route.shape)
-            is_whole = route.is_looked_up or route.many is not None
-            cells = whole if is_whole else min(whole, round(cells * max(1, pair_cost)))
-        return a_vector * vectors + a_cell * cells
-
-    def _sample_seconds(self) -> tuple[float, float, float]:
-        """Core-seconds to prepare a vector and to score a cell of a tile, and the kernel's `pair_cost`."""
-        enrolled = self.models.embeddings if isinstance(self.models, EnrolledModels) else self.models
-
-        def prepare(count: int) -> tuple[float, Any]:
-            models, tests = (side.take(np.arange(min(count, len(side)))) for side in (enrolled, self.tests))
-            sizes = vector_sizes(self.backend, models, tests, None)
-            plain = Route("embeddings", (len(models), len(tests)), vectors=sizes)
-            start = time.perf_counter()
-            matrix = build_matrix(self.backend, models, tests, None, plain)
-            return time.perf_counter() - start, matrix
-
-        # On threads, the matrix holds the kernel and the blocks themselves.
-        with scope(threads=1, work_dir=None, client=None):
-            prepare(1)  # This loads the kernels.
-            fixed_seconds, _ = prepare(1)
-            seconds, matrix = prepare(SAMPLE)
-        rows = matrix.rows.blocks[0]
-        columns = matrix.columns.blocks[0]
-        times = []
-        for _ in range(3):
-            start = time.perf_counter()
-            matrix.kernel.dense(rows, columns)
-            times.append(time.perf_counter() - start)
-        a_vector = max(seconds - fixed_seconds, 0) / max(sum(matrix.shape) - 2, 1)
-        return a_vector, min(times) / (len(rows) * len(columns)), matrix.kernel.pair_cost
+    def sampled(self, rows: np.ndarray, columns: np.ndarray) -> "BackendScores":
+        tests = None if self.trials.triangle else self.tests.take(columns)
+        return BackendScores(self.precise_backend, self.models.take(rows), tests)
 
     def _matrix_of(self, models: Embeddings | EnrolledModels, tests: Embeddings, route: Route) -> Matrix:
         matrix = build_matrix(self.precise_backend, models, tests, self.distinct_counts, route)

@@ -1,7 +1,11 @@
 """The table of commands. It is all that `dskv --help` needs, so it imports nothing slow."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+
+# The command imports this module first, so this is about when it started.
+STARTED = time.perf_counter()
 
 
 class CheckFailedError(Exception):

@@ -1,12 +1,14 @@
 """Commands that score embeddings."""
 
 import sys
+import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated
 
 from dskv.backend import train_and_score
 from dskv.backend.backend import sweep
+from dskv.cli.commands import STARTED
 from dskv.cli.common import Overwriting, Printing, ScoreOutput, logger, print_json
 from dskv.cli.measuring import ResultOutput
 from dskv.cli.signatures import Keywords, KeywordsOf
@@ -40,7 +42,13 @@ class Planning(Options):
         self, scores: Scores, printing: Printing, output: PathLike | None = None, k: int | None = None
     ) -> None:
         """Print what `Scores.plan` estimates, and refuse a job that cannot fit."""
-        printing.show(scores.plan(output, k=k))
+        # The job will start, read its inputs and fit any model, as this process has just done.
+        core_seconds, seconds = time.process_time(), time.perf_counter() - STARTED
+        plan = scores.plan(output, k=k)
+        assert plan.core_seconds is not None and plan.seconds is not None
+        printing.show(
+            replace(plan, core_seconds=core_seconds + plan.core_seconds, seconds=seconds + plan.seconds)
+        )
         require_room(scored_trials(scores), output)
 
 

@@ -1,5 +1,6 @@
 """Matrices that are read a run of rows at a time, wherever they live."""
 
+import itertools
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -13,6 +14,8 @@ if TYPE_CHECKING:
     import torch
 
 READ_BYTES = 32 << 20
+# Wanted rows that lie further apart than this are read separately.
+GAP_BYTES = 4 << 20
 
 
 class Rows(Protocol):
@@ -126,10 +129,11 @@ class SelectedRows:
         result = np.empty((len(wanted), *self.shape[1:]), self.dtype)
         order = np.argsort(wanted, kind="stable")
         ascending = wanted[order]
-        for run in row_runs(self.source):
-            first, last = np.searchsorted(ascending, [run.start, run.stop])
-            if first < last:
-                inside = ascending[first:last]
-                values = np.asarray(self.source[int(inside[0]) : int(inside[-1]) + 1])
-                result[order[first:last]] = values[inside - inside[0]]
+        most_gap = GAP_BYTES // max(1, result[:1].nbytes)
+        starts = np.searchsorted(ascending, [run.start for run in row_runs(self.source)])
+        cuts = np.unique(np.r_[starts, np.flatnonzero(np.diff(ascending) > most_gap) + 1, len(wanted)])
+        for first, last in itertools.pairwise(cuts.astype(np.intp)):
+            inside = ascending[first:last]
+            values = np.asarray(self.source[int(inside[0]) : int(inside[-1]) + 1])
+            result[order[first:last]] = values[inside - inside[0]]
         return result

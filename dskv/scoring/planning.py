@@ -13,6 +13,7 @@ from dskv.errors import InputError, current_front_end, option
 from dskv.io.locations import PathLike
 from dskv.io.output.atomic import check_space
 from dskv.io.stores.store import names_store
+from dskv.metrics.counting import MOST_KEPT
 from dskv.scoring.scored_trials import ScoredTrials
 from dskv.scoring.search import task_aspect
 
@@ -20,11 +21,9 @@ PROCESS_BYTES, THREAD_BYTES = 250e6, 60e6
 # A listed trial's indices, score and sorting.
 TRIAL_BYTES = 45
 # A target's counts in a task, and in the results that wait to be merged.
-TARGET_BYTES_A_THREAD, TARGET_BYTES = 40, 120
+TARGET_BYTES = 120
 # A match's sorting key, score and model.
 MATCH_BYTES = 16
-# Core-seconds for each trial beyond scoring it, as measured on the benchmark machine.
-SECONDS_TO_COUNT, SECONDS_TO_STORE, SECONDS_TO_PRINT = 1.5e-9, 5e-9, 1e-7
 # Below this many bytes, it is not worth importing `distributed` to ask for the memory limit.
 SURELY_FITS = 2e9
 
@@ -101,8 +100,8 @@ def plan_space(scores: ScoredTrials, output: PathLike | None = None, k: int | No
     if k is not None:
         memory += MATCH_BYTES * min(k, len(trials.models)) * len(trials.segments)
     elif output is None and trials.has_key:
-        counting_threads = threads if route.listed is None else 0
-        memory += trials.class_sizes()[TARGET] * (TARGET_BYTES + counting_threads * TARGET_BYTES_A_THREAD)
+        targets = trials.class_sizes()[TARGET]
+        memory += TARGET_BYTES * (targets if route.listed is not None else min(targets, MOST_KEPT))
 
     is_search = k is not None and route.listed is None
     aspect = task_aspect(min(k, len(trials.models)), trials.triangle) if k and is_search else 1
@@ -118,19 +117,6 @@ def plan_space(scores: ScoredTrials, output: PathLike | None = None, k: int | No
         output_bytes=0 if output is None else round(len(trials) * _bytes_a_trial(trials, output)),
         route=str(route) if k is None else f"search of a {route}",
     )
-
-
-def plan_space_and_time(scores: ScoredTrials, output: PathLike | None = None, k: int | None = None) -> Plan:
-    """Return the plan that `plan_space` does, with its time."""
-    plan = plan_space(scores, output, k)
-    if output is None:
-        a_trial = SECONDS_TO_COUNT
-    elif names_store(output):
-        a_trial = SECONDS_TO_STORE
-    else:
-        a_trial = SECONDS_TO_PRINT
-    work = a_trial * plan.trials + scores.source.core_seconds(scores.trials)
-    return replace(plan, core_seconds=work, seconds=work / min(plan.threads, max(plan.tasks, 1)))
 
 
 def require_room(scores: ScoredTrials, output: PathLike | None = None) -> None:

@@ -260,7 +260,11 @@ class Scores:
         Plan
             The estimates. It prints as a table, and `to_dict` gives them in bytes and seconds.
         """
-        return planning.plan_space_and_time(self._scored, output, k)
+        from dskv.scoring.timing import plan_space_and_time
+
+        return plan_space_and_time(
+            self._scored, output, k, evaluate=lambda part: Scores(part.source, part.trials).evaluate()
+        )
 
     @takes_options
     def top_k(self, k: Annotated[int, Option(least=1, flags=("-k", "--top-k"), metavar="K")] = 1) -> Matches:

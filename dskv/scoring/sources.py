@@ -139,9 +139,9 @@ class Source(ABC):
             return replace(route, is_reordered=not has_same_order(trials, self.trials))
         return choose_route(self._origin(), shape_of(self.trials), len(trials))
 
-    def core_seconds(self, trials: Trials) -> float:
-        """Return an estimate of the work of computing the scores of `trials`, or 0 if it has none."""
-        return sum(part.source.core_seconds(trials) for part in self.parts)
+    def sampled(self, rows: np.ndarray, columns: np.ndarray) -> "Source":
+        """Return a source of only these models and tests. One that has `embeddings` must be able to."""
+        raise NotImplementedError
 
     def _origin(self) -> Origin:
         """Where the scores come from, for a source that keeps the default `route`."""
