@@ -13,15 +13,17 @@ from dskv.errors import InputError, current_front_end, option
 from dskv.io.locations import PathLike
 from dskv.io.output.atomic import check_space
 from dskv.io.stores.store import names_store
-from dskv.metrics.counting import MOST_KEPT
+from dskv.metrics import counting
 from dskv.scoring.scored_trials import ScoredTrials
 from dskv.scoring.search import task_aspect
 
-PROCESS_BYTES, THREAD_BYTES = 250e6, 60e6
+PROCESS_BYTES, THREAD_BYTES = 290e6, 15e6
 # A listed trial's indices, score and sorting.
 TRIAL_BYTES = 45
-# A target's counts in a task, and in the results that wait to be merged.
-TARGET_BYTES = 120
+# A target whose score is kept, with its counts in each task, and a trial of the counter's sample.
+TARGET_BYTES, TARGET_BYTES_A_THREAD, SAMPLED_BYTES = 60, 8, 30
+# An abridged curve keeps about this share of very many targets.
+KEPT_SHARE = 0.1
 # A match's sorting key, score and model.
 MATCH_BYTES = 16
 # Below this many bytes, it is not worth importing `distributed` to ask for the memory limit.
@@ -100,8 +102,7 @@ def plan_space(scores: ScoredTrials, output: PathLike | None = None, k: int | No
     if k is not None:
         memory += MATCH_BYTES * min(k, len(trials.models)) * len(trials.segments)
     elif output is None and trials.has_key:
-        targets = trials.class_sizes()[TARGET]
-        memory += TARGET_BYTES * (targets if route.listed is not None else min(targets, MOST_KEPT))
+        memory += _counting_memory(trials.class_sizes(), threads, is_grid=route.listed is None)
 
     is_search = k is not None and route.listed is None
     aspect = task_aspect(min(k, len(trials.models)), trials.triangle) if k and is_search else 1
@@ -137,6 +138,18 @@ def require_room(scores: ScoredTrials, output: PathLike | None = None) -> None:
             f"{limit / 1e9:,.1f} GB: use fewer {option('threads')} or {option('workers')}, or more memory; "
             f"{estimate} shows the estimate"
         )
+
+
+def _counting_memory(class_sizes: tuple[int, ...], threads: int, is_grid: bool) -> float:
+    """The bytes that counting the errors takes."""
+    targets = class_sizes[TARGET]
+    if not is_grid:
+        return TARGET_BYTES * targets
+    if not counting.is_abridged(class_sizes):
+        return (TARGET_BYTES + threads * TARGET_BYTES_A_THREAD) * targets
+    kept = targets if targets <= counting.FEW_TARGETS else min(KEPT_SHARE * targets, counting.MOST_KEPT)
+    sampled = min(sum(class_sizes) / counting.TRIALS_A_SAMPLED, counting.LARGEST_SAMPLE)
+    return TARGET_BYTES * kept + SAMPLED_BYTES * sampled
 
 
 def _vector_memory(route: Route, threads: int) -> float:

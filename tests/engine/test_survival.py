@@ -20,7 +20,8 @@ import dskv
 from dskv.engine import parallel, reducing, tiles
 from dskv.io.locations import located
 from dskv.io.output.atomic import atomic_output, atomic_store
-from dskv.scoring.scores import source_of
+from dskv.scoring import planning
+from dskv.scoring.scores import scored_trials, source_of
 from tests.engine.test_parallel import Brackets
 
 DATA = dskv.simulate(600, 5, 12)
@@ -320,8 +321,12 @@ def test_a_dry_run_writes_nothing_and_an_impossible_job_is_refused(cli, tmp_path
     huge = np.ones((1_000_000, 2))
     np.save("huge.npy", huge)
     assert "GB free" in cli.error("score", "huge.npy", "huge.npy", "-o", "huge.txt")
+    halves = dskv.Backend().score(dskv.embeddings(huge, speakers=np.arange(len(huge)) % 2))
+    assert planning.plan_space(scored_trials(halves)).memory_per_worker < 3e9
+    monkeypatch.setattr(planning, "SURELY_FITS", 0)
+    monkeypatch.setattr("distributed.system.MEMORY_LIMIT", 1e8)
     with pytest.raises(dskv.InputError, match="GB in each worker"):
-        dskv.Backend().score(dskv.embeddings(huge, speakers=np.arange(len(huge)) % 2)).evaluate()
+        scores.evaluate()
 
 
 def test_ctrl_c_on_a_local_cluster_is_prompt_and_clean(tmp_path):
