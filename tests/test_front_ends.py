@@ -22,6 +22,7 @@ TWINS = {
     "evaluate": ([dskv.score, dskv.Scores.evaluate], SCORING + MEASURING),
     "trials": ([dskv.trials, dskv.save_trials], [schema.Trials, schema.Data]),
     "search": ([dskv.score, dskv.Scores.top_k], None),
+    "find-speakers": ([dskv.find_speakers, dskv.FoundSpeakers.save], None),
     "audit": ([dskv.audit, dskv.Audit.save], None),
     "metrics": ([dskv.evaluate], GIVEN + MEASURING),
     "compare": ([dskv.compare], GIVEN + MEASURING),
@@ -62,6 +63,7 @@ AROUND_THE_CALL = {
     "decisions",
 }
 ONLY_THE_COMMAND = {
+    ("find-speakers", "confidence"),  # It is `FoundSpeakers.save_confidence`.
     ("calibrate", "model"),  # It is `dskv.calibrate_model`.
     ("fuse", "vectors"),  # It is `dskv.concatenate`.
     ("search", "above"),  # It is `Scores.above`.

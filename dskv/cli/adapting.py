@@ -1,11 +1,12 @@
-"""Commands that train discriminatively and adapt."""
+"""Commands that train discriminatively, adapt and find speakers."""
 
 from typing import Annotated
 
-from dskv.adaptation import adapting, comparing
-from dskv.cli.common import Printing, StoreOutput
+from dskv.adaptation import adapting, comparing, finding
+from dskv.cli.common import Overwriting, Printing, StoreOutput, logger
 from dskv.cli.signatures import Keywords, KeywordsOf
-from dskv.inputs.types import EmbeddingsLike
+from dskv.inputs.types import EmbeddingsLike, OutputPath
+from dskv.options import Option
 
 
 def adapt(
@@ -24,6 +25,34 @@ def adapt(
         The in-domain vectors.
     """
     destination.save(adapting.adapt(embeddings=embeddings, **options))
+
+
+def find_speakers(
+    options: Annotated[Keywords, KeywordsOf(finding.find_speakers, positional=("embeddings",))],
+    *,
+    output: Annotated[OutputPath | None, Option(flags=("-o", "--output"))] = None,
+    confidence: Annotated[OutputPath | None, Option(metavar="FILE")] = None,
+    overwriting: Overwriting,
+    printing: Printing,
+) -> None:
+    """Run `dskv find-speakers`.
+
+    Parameters
+    ----------
+    output
+        Where to write the labels, as Kaldi's utt2spk. A .tsv, .csv or .parquet file gets a table that has the
+        confidences too.
+    confidence
+        Where to write each segment's confidence, from 0 to 1, in the layout of an utt2spk.
+    """
+    found = finding.find_speakers(**options)
+    if output is not None:
+        found.save(output, overwrite=overwriting.overwrite)
+        logger.info("wrote the speakers to %s", output)
+    if confidence is not None:
+        found.save_confidence(confidence, overwrite=overwriting.overwrite)
+        logger.info("wrote the confidences to %s", confidence)
+    printing.show(found)
 
 
 def train_dt(

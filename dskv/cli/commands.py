@@ -73,6 +73,13 @@ FAMILIES = {
             common="--top-k --above --output --model --enroll-map",
         ),
         Command(
+            "find-speakers",
+            "adapting:find_speakers",
+            "group unlabelled vectors by speaker",
+            "x.scp -o utt2spk --confidence utt2conf",
+            common="--output --confidence --model --speakers --threshold",
+        ),
+        Command(
             "audit",
             "auditing:audit",
             "look for wrong labels, split or merged speakers, and duplicates",

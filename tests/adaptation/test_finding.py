@@ -120,6 +120,19 @@ def test_true_labels_only_measure_and_may_be_partial():
     assert dskv.find_speakers(data["vector"].values).accuracy is None
 
 
+def test_the_command_writes_labels_that_training_reads(tmp_path, monkeypatch, cli):
+    monkeypatch.chdir(tmp_path)
+    data = dskv.simulate(12, 4, 60, separation=50)
+    dskv.save_embeddings(data, "x.scp")
+    summary = cli.json("find-speakers", "x.scp", "-o", "utt2spk", "--confidence", "utt2conf")
+    assert (summary["n_speakers"], summary["n_segments"]) == (12, 48) and "pairwise_f" not in summary
+    assert (tmp_path / "utt2spk").read_text().startswith("s0-00-0 spk01\n")
+    assert "Pairwise F 1.000" in cli("find-speakers", "x.scp", "--utt2spk", "utt2spk", "-o", "all.tsv").out
+    table = pl.read_csv("all.tsv", separator="\t")
+    assert table["confidence"].to_list() == np.loadtxt("utt2conf", usecols=1).tolist()
+    assert dskv.read_embeddings("x.scp", metadata="all.tsv")["speaker"].values[-1] == "spk12"
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [({"speakers": 7}, "more than the number of vectors"), ({"threshold": np.nan}, "must be a number")],
