@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 JOBS = ("snns", "metrics", "scale", "plda", "asnorm", "dt", "workers", "startup")
-JOBS += ("intervals", "pairs", "audio", "training", "shapes", "files", "search")
+JOBS += ("intervals", "pairs", "audio", "training", "shapes", "files", "search", "counting")
 # A module's `run`, or another function of it.
 ON_REQUEST = (
     "drawing",
@@ -24,6 +24,8 @@ ON_REQUEST = (
 ON_REQUEST += (
     "spoofing",
     "ranking",
+    "counting.voxceleb2",
+    "counting.faces",
     "hosts",
     "hosts.small",
     "speakers",
