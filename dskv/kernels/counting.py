@@ -13,8 +13,6 @@ STRIP = 1024
 RANGE_BITS = 18
 # NaNs take turns among this many buckets, so that a run of them does not wait on one counter.
 NAN_BUCKETS = 64
-# Once more than one score in this many is set aside, a branch for that is guessed wrongly too often.
-RARE = 64
 
 
 @kernel()
@@ -31,30 +29,32 @@ def _find_keys(values: np.ndarray, keys: np.ndarray) -> None:
 
 
 @kernel()
-def _bucket(key: np.uint32, lines: np.ndarray) -> np.uint64:
+def _bucket(key: np.uint32, slopes: np.ndarray, offsets: np.ndarray) -> np.uint64:
     line = np.uint64(key) >> np.uint64(RANGE_BITS)
-    return (np.uint64(key) * lines[line, 0] + lines[line, 1]) >> np.uint64(32)
+    return (np.uint64(key) * slopes[line] + offsets[line]) >> np.uint64(32)
 
 
 @kernel()
 def find_buckets(values: np.ndarray, lines: np.ndarray, buckets: np.ndarray) -> None:
     """Write each value's bucket."""
+    slopes, offsets = lines[0], lines[1]
     for start in range(0, len(values), STRIP):
         strip = buckets[start : start + STRIP]
         _find_keys(values[start : start + STRIP], strip)
         for place in range(len(strip)):
-            strip[place] = _bucket(strip[place], lines)
+            strip[place] = _bucket(strip[place], slopes, offsets)
 
 
 @kernel()
 def find_first_keys(lines: np.ndarray, keys: np.ndarray) -> None:
     """Write the lowest key of each bucket. Those that no key reaches get the number after the last key."""
-    keys[:] = len(lines) << RANGE_BITS
+    slopes, offsets = lines[0], lines[1]
+    keys[:] = len(slopes) << RANGE_BITS
     bucket = 0
-    for line in range(len(lines)):
+    for line in range(len(slopes)):
         first = np.uint64(line << RANGE_BITS)
-        slope = np.int64(lines[line, 0])
-        start = np.int64(first * lines[line, 0] + lines[line, 1])
+        slope = np.int64(slopes[line])
+        start = np.int64(first * slopes[line] + offsets[line])
         while bucket << 32 <= start + slope * ((1 << RANGE_BITS) - 1):
             short = (bucket << 32) - start
             keys[bucket] = np.int64(first) + ((short + slope - 1) // slope if short > 0 else 0)
@@ -86,24 +86,33 @@ def sift(
     condition, `conditions` is None, which numba compiles separately. Returns the number kept.
     """
     entries, width = table.reshape(-1), np.uint64(table.shape[1])
-    keys = np.empty(STRIP, np.uint32)
+    slopes, offsets = lines[0], lines[1]
+    keys, marks = np.empty(STRIP, np.uint32), np.zeros(STRIP, np.uint8)
+    eights = marks.view(np.uint64)
     count = np.uint64(0)
     for start in range(0, len(scores), STRIP):
         strip = scores[start : start + STRIP]
+        if conditions is not None:
+            own = conditions[start : start + STRIP]
         _find_keys(strip, keys)
-        is_rare = count * RARE <= start
         for place in range(len(strip)):
-            cell = _bucket(keys[place], lines)
+            cell = _bucket(keys[place], slopes, offsets)
             if conditions is not None:
-                cell += conditions[np.uint64(start + place)] * width
-            entry = entries[cell]
-            entries[cell] = entry + 2
-            if is_rare and not entry & 1:
-                continue
-            kept[count] = strip[place]
-            if conditions is not None:
-                kept_conditions[count] = conditions[np.uint64(start + place)]
-            count += np.uint64(entry & 1)
+                cell += own[place] * width
+            entry = entries[cell] + 2
+            entries[cell] = entry
+            marks[place] = entry
+        marks[len(strip) :] = 0
+        # Few scores are marked, so eight share one test.
+        for group in range(len(eights)):
+            if eights[group] & np.uint64(0x0101010101010101):
+                for member in range(8):
+                    at = np.uint64(8 * group + member)
+                    within = min(at, np.uint64(len(strip) - 1))
+                    kept[count] = strip[within]
+                    if conditions is not None:
+                        kept_conditions[count] = own[within]
+                    count += np.uint64(marks[at] & 1)
     return int(count)
 
 

@@ -21,8 +21,8 @@ from dskv.metrics.curve import Curve, hull_eer, min_cllr
 TOLERANCE = 1e-6
 # A sample's estimate is trusted to this many standard errors.
 DEVIATIONS = 4.5
-# Measured on normal scores: the bound on minCllr, times the buckets, over the square of their overlap.
-BOUND_FACTOR = 0.3
+# The bound on minCllr, times the buckets, over the square of the overlap. Normal scores give about 0.12.
+BOUND_FACTOR = 0.18
 # Besides those that the overlap calls for, each class gets this many buckets with equal shares of it.
 EVEN_BUCKETS = 4096
 # The overlap is measured between thresholds at which log(Pmiss / Pfa) differs by this much.
@@ -162,7 +162,7 @@ def refined(buckets: Buckets, is_crowded: np.ndarray, targets: np.ndarray, most:
     """Return at most about `most` buckets, of which half go where the crowded ones have their `targets`."""
     keys = buckets.first_keys()
     totals = np.append(0, np.cumsum(targets * is_crowded))
-    edges = np.arange(len(buckets.lines) + 1) << kernels.RANGE_BITS
+    edges = np.arange(len(buckets.shares) + 1) << kernels.RANGE_BITS
     added = np.diff(np.interp(edges, keys, totals)) / totals[-1]
     return Buckets.of(buckets.shares * min(1, most / 2 / buckets.count) + added * most / 2)
 

@@ -24,7 +24,7 @@ QUANTILES = 1024
 class Buckets:
     """`count` buckets in ascending order. The first `kernels.NAN_BUCKETS` take the NaNs, and no number.
 
-    A score with the key k, in range r, is in bucket `(k * lines[r, 0] + lines[r, 1]) >> FRACTION_BITS`.
+    A score with the key k, in range r, is in bucket `(k * lines[0, r] + lines[1, r]) >> FRACTION_BITS`.
     """
 
     lines: np.ndarray
@@ -39,7 +39,7 @@ class Buckets:
         ends = np.cumsum(slopes * np.uint64(size))
         # Unsigned numbers wrap around, so an offset may be negative.
         offsets = ends - slopes * np.arange(size, size * (len(slopes) + 1), size, dtype=np.uint64)
-        return cls(np.stack([slopes, offsets], axis=1), int(ends[-1] >> np.uint64(FRACTION_BITS)) + 1)
+        return cls(np.stack([slopes, offsets]), int(ends[-1] >> np.uint64(FRACTION_BITS)) + 1)
 
     @classmethod
     def around(cls, ascending: np.ndarray, count: int) -> "Buckets":
@@ -49,7 +49,7 @@ class Buckets:
     @property
     def shares(self) -> np.ndarray:
         """The number of buckets in each range."""
-        return self.lines[:, 0] * 2.0 ** (kernels.RANGE_BITS - FRACTION_BITS)
+        return self.lines[0] * 2.0 ** (kernels.RANGE_BITS - FRACTION_BITS)
 
     def find(self, scores: np.ndarray) -> np.ndarray:
         """Return each score's bucket."""

@@ -105,6 +105,11 @@ def count_table(
     return counted.table(bayes_thresholds, recount)
 
 
+def sample_size(n_trials: int) -> int:
+    """The number of non-targets in the sample of a grid with an abridged curve."""
+    return min(max(n_trials // TRIALS_A_SAMPLED, SMALLEST_SAMPLE), LARGEST_SAMPLE)
+
+
 def is_abridged(class_sizes: Sequence[int]) -> bool:
     """Whether a grid whose classes have these sizes is large enough for an abridged curve."""
     return sum(class_sizes) > MOST_EXACT_TRIALS or class_sizes[TARGET] > MOST_KEPT
@@ -189,7 +194,7 @@ class _Counter:
     def abridged(self, wanted: ExactPoints) -> _Counted:
         """Count at the target scores near the wanted points, and at the edges of buckets elsewhere."""
         n_trials, n_target = sum(self.class_sizes), self.class_sizes[TARGET]
-        n_sampled = min(max(n_trials // TRIALS_A_SAMPLED, SMALLEST_SAMPLE), LARGEST_SAMPLE)
+        n_sampled = sample_size(n_trials)
         shares = {
             TARGET: 1 if n_target <= FEW_TARGETS else n_sampled / 4 / n_target,
             NONTARGET: min(n_sampled / self.class_sizes[NONTARGET], 0.5),
@@ -268,8 +273,8 @@ class _Counter:
         if buckets is None:
             most = min(COMPLETE_BUCKETS, COMPLETE_ENTRIES // self.n_conditions)
             buckets = Buckets.around(thresholds, min(most, sum(self.class_sizes) // TRIALS_A_BUCKET))
-        elif isinstance(self.scores, KeyedMatrix):  # With no target kept, nothing has shown their type.
-            thresholds = thresholds.astype(self.scores.matrix.dtype, copy=False)
+        elif isinstance(self.scores, KeyedMatrix) and not len(thresholds):  # No target has shown their type.
+            thresholds = np.empty(0, self.scores.matrix.dtype)
         own = [pool.scores.astype(thresholds.dtype, copy=False) for pool in kept[-self.n_conditions :]]
         sieve = Sieve.of(buckets, thresholds, own)
         rank = _Rank(self.others, sieve, sizes, self.bayes_thresholds)
