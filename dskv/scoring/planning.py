@@ -45,7 +45,8 @@ class Plan:
     memory_per_worker, work_folder_bytes, output_bytes
         The memory that each worker needs, and the disk space for the work folder and the output, in bytes.
     core_seconds, seconds
-        The time on one core and on `threads` idle cores, from a sample that is scored on this machine.
+        The time on one core, and on as many idle cores as there are `threads` or as this machine has. It
+        comes from running samples of the job here.
     route
         How the scores will be found, such as "thin grid from embeddings".
 

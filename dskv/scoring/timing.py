@@ -41,7 +41,7 @@ ENOUGH_SECONDS, ENOUGH_GROWTH = 0.3, 1.5
 LONGEST_STEP = 1.5
 # The first samples. A smaller grid than this would be counted and searched in other ways than a large one.
 FIRST_VECTORS, FIRST_LISTED, FIRST_CELLS, FIRST_PRINTED = 256, 1 << 15, 1 << 23, 1 << 17
-LONGEST_FIRST_SIDE = 1 << 14
+LONGEST_FIRST_SIDE, LONGEST_LOOKED_UP = 1 << 14, 1 << 12
 # A sample of a side is this many runs, from all over it, so that it has the whole set's share of targets.
 RUNS_A_SIDE = 256
 # However noisy two times are, at least this share of the second is taken to grow with the trials.
@@ -129,6 +129,8 @@ class _Timer:
         if isinstance(trials, TrialGrid):
             return seconds
 
+        if route.is_looked_up and max(last[0].shape) > LONGEST_LOOKED_UP:  # Its grid is held whole.
+            prepare(LONGEST_LOOKED_UP / longest)
         (matrix,) = last
         # The sample must be as dense as the list, since that decides how its trials are scored.
         density = max(len(trials) / math.prod(route.shape), 1 / 64)
