@@ -1,14 +1,59 @@
-"""The main job on synthetic data, as an experiment that the user can go on to edit."""
+"""The demo: an experiment on synthetic data, and what to try after it."""
 
+import logging
+import os
+import shlex
+import shutil
+import sys
+import sysconfig
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
+from dskv.data.simulation import simulate_embeddings
+from dskv.engine.fingerprints import fingerprint
 from dskv.experiment.outputs import Outputs
 from dskv.experiment.running import Outcome, run
+from dskv.inputs.reading import save_embeddings
+from dskv.io.labels import write_utt2spk
 from dskv.io.locations import PathLike
 from dskv.options import Option, takes_options
 
-EXPERIMENT = """\
+# A first run has to compile every kernel that it uses, and those of SNNS would double that wait.
+SMALL = """\
+# Written by `dskv demo`. Edit it, then: dskv run experiment.toml
+title = "Three back ends on synthetic speakers"
+output = "results"
+
+# The embeddings are synthetic. To use your own, change these paths.
+[data.train]
+path = "train.ark"
+utt2spk = "train.utt2spk"
+
+[data.test]
+path = "test.ark"
+utt2spk = "test.utt2spk"
+
+# With one set, every pair of its segments is a trial.
+[trials.all-pairs]
+enroll = "test"
+
+[systems.Cosine]
+train = "train"
+steps = "center"
+
+[systems.LDA]
+train = "train"
+steps = "center,lda:50"
+
+[systems.PLDA]
+train = "train"
+scorer = "plda"
+"""
+SMALL_SPEAKERS = {"train": 400, "test": 100}
+
+CHALLENGE = """\
 # Written by `dskv demo`. Edit it, then: dskv run experiment.toml
 title = "Synthetic data in the shape of NIST's i-vector challenge"
 output = "results"
@@ -45,31 +90,88 @@ scorer = "plda"
 """
 
 
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Demonstration(Outcome):
+    """The demo's outcome. `next_steps` has a command to try, under each sentence that introduces one."""
+
+    next_steps: dict[str, str]
+
+    def __repr__(self) -> str:
+        steps = [f"{purpose}:\n  {line}" for purpose, line in self.next_steps.items()]
+        advice = "Lower is better in every column. Open the report in a browser for the plots."
+        return "\n\n".join([f"{super().__repr__()}\n{advice}", *steps])
+
+
 @takes_options
 def demo(
     output: Annotated[PathLike, Option(flags=("-o", "--output"), metavar="FOLDER")] = "dskv-demo",
     *,
-    scale: Annotated[float, Option(least=0.01, most=100)] = 1.0,
+    scale: Annotated[float | None, Option(least=0.01, most=100)] = None,
     seed: Annotated[int, Option(least=0)] = 0,
     overwrite: bool = False,
 ) -> Outcome:
-    """Write an experiment on synthetic data of the i-vector challenge's size, and run it.
+    """Write an experiment that compares three back ends on synthetic speakers, and run it.
 
     Parameters
     ----------
     output
-        The folder for the experiment file and its results.
+        The folder for the experiment file, its data and its results.
     scale
-        A factor for every count of speakers and vectors.
+        Compare cosine, SNNS and PLDA on data shaped like NIST's i-vector challenge, with every count of
+        speakers and vectors multiplied by this. 1 gives the challenge's 12.6 million trials. Without it, the
+        demo is a small one that takes seconds.
     seed
-        The seed of the data.
+        The random seed of the data.
     overwrite
         Also replace files in the folder that you added or edited.
 
     Returns
     -------
-    The same as `run`.
+    The same as `run`. When it is printed, it also suggests commands to try next.
     """
-    text = EXPERIMENT.format(scale=scale, seed=seed, neighbors=round(10_000 * scale))
     file = Path(output, "experiment.toml")
-    return run(Outputs(file.parent, overwrite, file).keep_text(file.name, text), overwrite=overwrite)
+    outputs = Outputs(file.parent, overwrite, file)
+    if scale is None:
+        outputs.keep_text(file.name, SMALL)
+        _keep_small_data(outputs, seed)
+    else:
+        outputs.keep_text(
+            file.name, CHALLENGE.format(scale=scale, seed=seed, neighbors=round(10_000 * scale))
+        )
+    outputs.remove_stale()
+    outcome = run(file, overwrite=overwrite)
+    return Demonstration(**vars(outcome), next_steps=_next_steps(file, is_small=scale is None))
+
+
+def _keep_small_data(outputs: Outputs, seed: int) -> None:
+    for number, (name, speakers) in enumerate(SMALL_SPEAKERS.items()):
+        data = simulate_embeddings(speakers, 6, 100, seed=number, world=seed, separation=10, tails=8)
+        key = fingerprint(data.vectors, by_content=True)
+        outputs.keep(f"{name}.ark", key, partial(save_embeddings, data, overwrite=True), logging.DEBUG)
+        outputs.keep(f"{name}.utt2spk", key, partial(write_utt2spk, data, overwrite=True), logging.DEBUG)
+
+
+def _next_steps(file: Path, is_small: bool) -> dict[str, str]:
+    folder = file.parent
+    steps: dict[str, list[object]] = {}
+    if is_small:
+        test = [folder / "test.ark", "--utt2spk", folder / "test.utt2spk"]
+        model = ["--model", folder / "results/models/PLDA.zarr"]
+        steps["Next, measure one system, as you would on your own embeddings"] = ["evaluate", *test, *model]
+    steps["Change the systems in the experiment file, and run it again"] = ["run", file]
+    if is_small:
+        purpose = "Score 12.6 million trials, as in NIST's i-vector challenge (this writes about 240 MB)"
+        steps[purpose] = ["demo", "--scale", 1, "-o", folder / "challenge"]
+    steps["List every command"] = ["--help"]
+    return {purpose: shlex.join([*_program(), *map(str, words)]) for purpose, words in steps.items()}
+
+
+def _program() -> list[str]:
+    """The words that start this installation of dskv, whose environment the shell may not have activated."""
+    script = shutil.which("dskv", path=sysconfig.get_path("scripts"))
+    if script is None:
+        return [sys.executable, "-m", "dskv"]
+    on_path = shutil.which("dskv")
+    if on_path and Path(on_path).samefile(script):
+        return ["dskv"]
+    return [script.removeprefix(f"{Path.cwd()}{os.sep}")]

@@ -1,5 +1,7 @@
 import json
+import shlex
 import shutil
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +9,8 @@ import polars as pl
 import pytest
 
 import dskv
+from dskv.cli.commands import COMMANDS
+from dskv.cli.parsing import Parser
 from dskv.experiment import run
 from dskv.experiment.reading import read_experiment
 from dskv.reports.page import Report
@@ -238,10 +242,30 @@ def test_other_tools_scores_are_calibrated_and_a_condition_may_lack_targets(tmp_
     assert [path.name for path in (tmp_path / "given-results/models").iterdir()] == ["calibrated.zarr"]
 
 
+def test_the_small_demo_leaves_little_and_suggests_commands_that_work(tmp_path, cli, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    printed = cli("demo", "-o", "my demo").out
+    assert "synthetic" in printed.splitlines()[0]
+    assert sum(path.stat().st_size for path in tmp_path.rglob("*") if path.is_file()) < 5e6
+    evaluate, again, larger, overview = (
+        shlex.split(line) for line in printed.splitlines() if line.startswith("  ")
+    )
+    assert "usage: dskv" in subprocess.run(overview, capture_output=True, text=True, check=True).stdout
+    start = len(overview) - 1
+    found = cli.json(*again[start:])
+    assert found["done"] == []
+    eers = {name: each["eer"] for name, each in found["trials"]["all-pairs"]["systems"].items()}
+    assert cli.json(*evaluate[start:])["eer"] == eers["PLDA"] < eers["Cosine"]
+    assert Parser(COMMANDS["demo"], larger[start + 1 :]).parse() == {
+        "scale": 1,
+        "output": "my demo/challenge",
+    }
+
+
 def test_the_demo_is_an_experiment_that_names_its_report(tmp_path, cli, monkeypatch):
     monkeypatch.chdir(tmp_path)
     first = cli("demo", "--scale", 0.03).out
-    assert first.splitlines()[-1] == "Report: dskv-demo/results/report.html"
+    assert "Report: dskv-demo/results/report.html" in first.splitlines()
     assert "snns (300 cosine neighbours among 1,097)" in Path("dskv-demo/results/report.html").read_text()
     assert cli("demo", "--scale", 0.03).out == first
     found = cli.json("run", "dskv-demo/experiment.toml")
