@@ -103,7 +103,9 @@ def _by_silhouette(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the labels and the confidences, with this many speakers or with as many as there seem to be."""
     if directions.is_bare:
-        logger.warning("the model blurs the speakers of %s, so they are found without it", data.origin)
+        logger.warning(
+            "the model cannot tell the speakers of %s apart well, so they are found without it", data.origin
+        )
     guess = guess_speakers(directions)
     labels = guess.labels
     if speakers is not None and speakers > labels.max() + 1:

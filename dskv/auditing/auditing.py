@@ -53,7 +53,8 @@ def audit(
         A second set, in which to look for the speakers of the first. If it has no labels, each of its
         segments is looked for alone.
     model
-        A back end in whose space the vectors are compared. By default they are only centred.
+        A trained back end, whose transforms are applied before the vectors are compared. By default they are
+        only centred.
     other_where
         Keep only the segments of the second set that meet a condition. If there is only one set, the segments
         that meet it become the second.

@@ -52,7 +52,7 @@ FAMILIES = {
         Command(
             "evaluate",
             "scoring:evaluate",
-            "score trials and measure them, storing no scores",
+            "score trials and give the EER and DCF, without storing the scores",
             "vox.scp --trials vox.key --train dev.scp --steps center --norm as",
             common="--trials --utt2spk --metadata --model --enroll-map --p-target --ci --by --json",
         ),
@@ -68,7 +68,7 @@ FAMILIES = {
         Command(
             "search",
             "scoring:search",
-            "find each test's best models, or every pair above a score",
+            "find the best-matching speakers for each test, or every pair above a score",
             "enroll.scp test.scp --enroll-map spk2utt -k 5 -o matches.tsv",
             common="--top-k --above --output --model --enroll-map",
         ),
@@ -91,7 +91,7 @@ FAMILIES = {
         Command(
             "metrics",
             "measuring:metrics",
-            "give the EER, DCF and Cllr of scores",
+            "give the equal error rate (EER), detection cost (DCF) and Cllr of scores",
             "scores.txt --key key --p-target 0.05",
             common="--key --p-target --cost --ci --by --threshold --json",
         ),
@@ -105,7 +105,7 @@ FAMILIES = {
         Command(
             "report",
             "reporting:report",
-            "write an HTML page on one or several systems",
+            "write an HTML report, with plots, on one or several systems",
             "old.txt new.txt --key key --utt2spk utt2spk -o report.html",
             common="--output --key --utt2spk --names --by --det-plot",
         ),
@@ -134,14 +134,14 @@ FAMILIES = {
         Command(
             "import-kaldi",
             "training:import_kaldi",
-            "make a model of Kaldi's files",
+            "make a model from Kaldi's mean, transform and PLDA files",
             "--mean mean.vec --transform transform.mat --plda plda -o plda.zarr",
             computes=False,
         ),
         Command(
             "import-wespeaker",
             "training:import_wespeaker",
-            "make a model of WeSpeaker's PLDA file",
+            "make a model from WeSpeaker's PLDA file",
             "plda.h5 --mean unlabelled.scp -o plda.zarr",
         ),
         Command(
@@ -186,14 +186,14 @@ FAMILIES = {
         Command(
             "calibrate",
             "combining:calibrate",
-            "train the map from scores to log likelihood ratios",
+            "learn to turn scores into log likelihood ratios",
             "dev.txt --key dev.key --cost sre16 -o calibration.zarr",
             common="--output --key --p-target --model --threshold",
         ),
         Command(
             "fuse",
             "combining:fuse",
-            "train or fix a weight for each system, or concatenate vectors",
+            "combine systems by a weighted sum of scores, or by joining their vectors",
             "dev/a.txt dev/b.txt --key dev.key -o fusion.zarr",
             common="--output --key --p-target --weights",
         ),
@@ -207,7 +207,7 @@ FAMILIES = {
         Command(
             "switch",
             "switching:switch",
-            "score each model only in the system that suits it best",
+            "score each enrolled speaker with the one system that suits them best",
             "mfcc.scp,mgd.scp --train mfcc/dev.scp,mgd/dev.scp --steps center -o switched.txt",
             common="--output --train --steps --scorer --trials",
         ),
@@ -216,8 +216,8 @@ FAMILIES = {
         Command(
             "demo",
             "experiments:demo",
-            "run a synthetic experiment of the i-vector challenge's size",
-            "--scale 0.05",
+            "compare three back ends on synthetic speakers, and write a report",
+            "-o my-demo",
         ),
         Command(
             "run",
@@ -267,7 +267,7 @@ FAMILIES = {
         Command(
             "import",
             "data:convert",
-            "copy embeddings, trials, scores or an enrolment map to a store",
+            "copy embeddings, trials, scores or an enrolment map to a .zarr store",
             "dev.scp --utt2spk utt2spk -o dev.zarr",
             common="--output --utt2spk --metadata",
         ),
@@ -295,7 +295,11 @@ def overview() -> str:
     lines = ["usage: dskv COMMAND [options]", "", "A fast, exact speaker-verification back end."]
     for heading, family in FAMILIES.items():
         lines += ["", f"{heading}:", *(f"  {command.name:<18}{command.summary}" for command in family)]
-    lines += ["", "dskv COMMAND --help lists a command's options; dskv --version gives the version."]
+    lines += [
+        "",
+        "If you are new to dskv, start with `dskv demo`.\n`dskv COMMAND --help` explains a command's "
+        "options, and `dskv --version` gives the version.",
+    ]
     return "\n".join(lines)
 
 

@@ -132,10 +132,13 @@ def evaluate(
     Parameters
     ----------
     neighbors
-        For snns: the number of nearest background vectors in each set, or several to compare, as in 100,300.
+        For snns: how many nearest background vectors are found for each side of a trial. Give several numbers
+        to compare them, as in 100,300.
     """
     if len(neighbors) > 1 and output.det is not None:
-        raise InputError("several --neighbors can only be compared, by dskv evaluate without --det; give one")
+        raise InputError(
+            "give one value of --neighbors. Only dskv evaluate compares several, and only without --det"
+        )
     scores = train_and_score.score(**options, neighbors=next(iter(neighbors), None))
     if planning.dry_run:
         planning.show_plan(scores, output)

@@ -217,7 +217,10 @@ def _minimum(objective: Callable[..., tuple], start: np.ndarray, l2: float) -> t
 
     def watch(*_: object) -> None:
         if next(steps) == MAX_STEPS:
-            raise InputError(f"the weights did not settle in {MAX_STEPS} steps: look for wild scores")
+            raise InputError(
+                f"the weights did not converge in {MAX_STEPS} steps: look for scores that lie far outside "
+                "the rest"
+            )
 
     point, value, _ = newton(
         l2_regularised(objective, 0 * start, l2_weights), start, MAX_STEPS, watch, TOLERANCE

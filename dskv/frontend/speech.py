@@ -108,7 +108,7 @@ class Features:
         Parameters
         ----------
         path
-            The .zarr store to write.
+            Where to write the result, with a name that ends in .zarr.
         overwrite
             Replace an existing store.
         """
@@ -219,7 +219,8 @@ class Audio:
             settings = replace(settings, sample_rate=int(np.clip(rates.min(), 8000, settings.rate)))
         if narrow := np.count_nonzero(rates < settings.rate):
             logger.warning(
-                "%s: %s recordings, such as %r, are sampled below %s Hz and lack the features' upper band",
+                "%s: %s recordings, such as %r, are sampled below %s Hz, so they lack the highest "
+                "frequencies that the features use",
                 index.origin,
                 f"{narrow:,}",
                 index.ids[int(rates.argmin())],

@@ -128,7 +128,8 @@ class Scores:
         Parameters
         ----------
         llr
-            Whether the scores are natural-log likelihood ratios. Only those are compared by actDCF and Cllr.
+            Whether the scores are natural-log likelihood ratios. Only such scores are compared by actual DCF
+            and Cllr.
         negate
             Change the sign of the scores, for distances and other scores that are lower for targets.
 
@@ -404,7 +405,7 @@ def read_scores(
     trials
         The trials of a file that has no ids: its line n scores trial n.
     nontargets
-        The scores of the non-target trials, when the first file has only those of the targets.
+        The scores of the non-target trials, if the first file has only those of the targets.
     format
         The layout of the file, if it cannot be told, such as kaldi, voxceleb, wespeaker or nist.
     columns
@@ -412,7 +413,7 @@ def read_scores(
     rewrite_ids
         A regular expression and its replacement, or several such pairs, to apply to the ids.
     llr
-        Whether the scores are log likelihood ratios. Only those are compared by actDCF and Cllr.
+        Whether the scores are log likelihood ratios. Only such scores are compared by actual DCF and Cllr.
     negate
         Change the sign of the scores, if they are distances.
 

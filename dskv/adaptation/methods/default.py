@@ -210,7 +210,7 @@ def _from_clusters(
             needed = 0
         if gain <= needed:
             return AdaptationResult(None, f"{summary} Adaptation needs a gain of over {needed:.2g}.")
-    summary += f" The new PLDA has {fit.regularisation.describe(())}. It is calibrated on held-out clusters."
+    summary += f" The new PLDA uses {fit.regularisation.describe(())}. It is calibrated on held-out clusters."
     return AdaptationResult(adapted, summary, {"clusters": clusters})
 
 

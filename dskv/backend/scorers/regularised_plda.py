@@ -271,12 +271,12 @@ def fit_regularised_plda(
         trials.speakers, trials.targets, trials.nontargets, outcome.eer, outcome.cllr, spherical.eer
     )
     across = ", with targets from different sessions" if has_sessions(embeddings) else ""
-    expected = f"expects an EER of {outcome.eer:.2%} and a Cllr of {outcome.cllr:.3f}"
+    expected = f"expect an EER of {outcome.eer:.2%} and a Cllr of {outcome.cllr:.3f}"
     if outcome.eer * trials.targets < FEWEST_MISSES:
         expected += f", though {trials.targets:,} target pairs hold too few errors to be sure of that"
     summary = (
-        f"The PLDA has {chosen.describe(chain)}. It is calibrated on {trials.speakers:,} held-out "
-        f"speakers{across}, and on others like them {expected}.{note}"
+        f"The PLDA uses {chosen.describe(chain)}. It is calibrated on {trials.speakers:,} held-out "
+        f"speakers{across}. On others like them, {expected}.{note}"
     )
     ratios = outcome.scale * scores + outcome.offset
     return RegularisedFit(chain, plda, chosen, held_out, speakers, summary, folds, ratios)
