@@ -145,7 +145,7 @@ def demo(
 
 def _keep_small_data(outputs: Outputs, seed: int) -> None:
     for number, (name, speakers) in enumerate(SMALL_SPEAKERS.items()):
-        data = simulate_embeddings(speakers, 6, 100, seed=number, world=seed, separation=10, tails=8)
+        data = simulate_embeddings(speakers, 6, 100, seed=number, world=seed, separation=9, tails=8)
         key = fingerprint(data.vectors, by_content=True)
         outputs.keep(f"{name}.ark", key, partial(save_embeddings, data, overwrite=True), logging.DEBUG)
         outputs.keep(f"{name}.utt2spk", key, partial(write_utt2spk, data, overwrite=True), logging.DEBUG)

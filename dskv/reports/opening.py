@@ -34,7 +34,7 @@ def opening(ranking: Ranking, name: str, points: Sequence[OperatingPoint]) -> di
         paragraphs = {"How good it is": _overall(name, result)}
     sentences = [_threshold_sentence(point, name) for point in points[:MOST_THRESHOLDS]]
     if not result.operating_points:
-        sentences.insert(0, f"No {option('threshold')} was given, so this is an example.")
+        sentences.insert(0, "No threshold was given, so this is an example.")
     if len(points) > MOST_THRESHOLDS:
         sentences.append(f"The tables have all {len(points)} thresholds.")
     paragraphs["What the threshold does"] = " ".join(sentences)
@@ -87,7 +87,8 @@ def _attempts(kind: str) -> str:
 
 def _groups(point: OperatingPoint, is_only: bool) -> str:
     if not point.conditions:
-        return f"No groups were compared. To compare some, add an option such as {option('by', 'gender')}."
+        example = option("by", "gender").strip("`")  # A page would show an experiment key's backticks.
+        return f"No groups were compared. To compare some, add an option such as {example}."
     sentences = []
     for kind in point.errors:
         rates = {name: own.errors[kind] for name, own in point.conditions.items()}
