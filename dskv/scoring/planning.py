@@ -17,13 +17,15 @@ from dskv.metrics import counting
 from dskv.scoring.scored_trials import ScoredTrials
 from dskv.scoring.search import task_aspect
 
-PROCESS_BYTES, THREAD_BYTES = 290e6, 15e6
+PROCESS_BYTES, THREAD_BYTES = 320e6, 15e6
 # A listed trial's indices, score and sorting.
 TRIAL_BYTES = 45
 # A target whose score is kept, with its counts in each task, and a trial of the counter's sample.
-TARGET_BYTES, TARGET_BYTES_A_THREAD, SAMPLED_BYTES = 60, 8, 30
+TARGET_BYTES, TARGET_BYTES_A_THREAD, SAMPLED_BYTES = 60, 6, 30
 # An abridged curve keeps about this share of very many targets.
 KEPT_SHARE = 0.1
+# A trial of the band that is on its way to a file of text or a table.
+PRINTED_BYTES = 30
 # A match's sorting key, score and model.
 MATCH_BYTES = 16
 # Below this many bytes, it is not worth importing `distributed` to ask for the memory limit.
@@ -102,7 +104,9 @@ def plan_space(scores: ScoredTrials, output: PathLike | None = None, k: int | No
         memory += TRIAL_BYTES * len(trials)
     if k is not None:
         memory += MATCH_BYTES * min(k, len(trials.models)) * len(trials.segments)
-    elif output is None and trials.has_key:
+    elif output is not None:
+        memory += 0 if names_store(output) else PRINTED_BYTES * min(len(trials), outputs.BAND_TRIALS)
+    elif trials.has_key:
         memory += _counting_memory(trials.class_sizes(), threads, is_grid=route.listed is None)
 
     is_search = k is not None and route.listed is None
@@ -144,13 +148,13 @@ def require_room(scores: ScoredTrials, output: PathLike | None = None) -> None:
 def _counting_memory(class_sizes: tuple[int, ...], threads: int, is_grid: bool) -> float:
     """The bytes that counting the errors takes."""
     targets = class_sizes[TARGET]
-    if not is_grid:
-        return TARGET_BYTES * targets
-    if not counting.is_abridged(class_sizes):
-        return (TARGET_BYTES + threads * TARGET_BYTES_A_THREAD) * targets
-    kept = targets if targets <= counting.FEW_TARGETS else min(KEPT_SHARE * targets, counting.MOST_KEPT)
-    sampled = min(sum(class_sizes) / counting.TRIALS_A_SAMPLED, counting.LARGEST_SAMPLE)
-    return TARGET_BYTES * kept + SAMPLED_BYTES * sampled
+    a_target = TARGET_BYTES + threads * TARGET_BYTES_A_THREAD
+    if is_grid and counting.is_abridged(class_sizes):
+        kept = targets if targets <= counting.FEW_TARGETS else min(KEPT_SHARE * targets, counting.MOST_KEPT)
+        sampled = min(sum(class_sizes) / counting.TRIALS_A_SAMPLED, counting.LARGEST_SAMPLE)
+        return a_target * kept + SAMPLED_BYTES * sampled
+    is_sorted = sum(class_sizes) - targets <= counting.FEW_FOR_EACH_TARGET * targets
+    return (a_target if is_grid and not is_sorted else TARGET_BYTES) * targets
 
 
 def _vector_memory(route: Route, threads: int) -> float:
