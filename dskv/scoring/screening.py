@@ -13,7 +13,7 @@ from dskv import kernels
 from dskv.engine.tiles import Block, Kernel, Tile
 
 # Against fewer vectors than this, rounding a vector costs more than it saves.
-NARROWEST_TILE = 128
+NARROWEST_TILE = 256
 # The pairs that pass may take this share of the time of the whole tile. Beyond it, the whole tile is quicker.
 RECHECK_SHARE = 0.5
 LONGEST_PAUSE = 16

@@ -345,7 +345,7 @@ def _without_self_trials(best: Best, key: GridKey, k: int) -> Best:
 
 
 def best_in_matrix(matrix: Matrix, k: int, triangle: bool) -> Best:
-    """Find each column's `k` best rows in one pass. In a triangle every pair serves both of its vectors."""
+    """Find each column's `k` best rows. In a triangle every pair serves both of its vectors."""
     if matrix.dtype is not np.float32:
         return _best_by_sorting(matrix, k, triangle)
     keys = np.full((matrix.shape[1], k), kernels.NO_ENTRY)

@@ -48,6 +48,7 @@ def screens(monkeypatch):
     for name, value in {"LEAST_SCREENED_PAIRS": 0, "LEAST_MODELS_A_MATCH": 0, "SQUARE": 128}.items():
         monkeypatch.setattr(search, name, value)
     monkeypatch.setattr(screening, "RECHECK_SHARE", 10)
+    monkeypatch.setattr(screening, "NARROWEST_TILE", 128)
     shares, screened = [], kernels.screened
 
     def counting(rows, columns, *rest):
@@ -153,3 +154,14 @@ def test_too_many_hits_are_refused_by_a_sample_or_by_the_count(monkeypatch):
     monkeypatch.setattr(search, "run_pass", None)
     with pytest.raises(dskv.InputError, match="more than 1,000 trials"):
         search.above_in_matrix(matrix, 0, False, 1000)
+
+
+def test_the_command_and_a_list_give_the_pairs_above_a_score(cli, tmp_path):
+    vectors = dskv.embeddings([[1, 0], [2, 0], [3, 4], [0, 1]], ids=list("abcd"), speaker=list("xxxy"))
+    dskv.save_embeddings(vectors, tmp_path / "x.zarr")
+    cli("search", tmp_path / "x.zarr", "--above", "0.7", "-o", tmp_path / "hits.tsv")
+    expected = "model\tsegment\tscore\tis_target\na\tb\t1.0\ttrue\nc\td\t0.8\tfalse\n"
+    assert (tmp_path / "hits.tsv").read_text() == expected
+    listed = dskv.Backend().score(vectors, trials=dskv.trials(list("ca"), list("db"), [0, 1]))
+    assert listed.above(0.7).to_polars().write_csv(separator="\t") == expected
+    assert listed.above(2).to_polars().shape == (0, 4)
