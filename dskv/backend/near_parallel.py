@@ -58,7 +58,7 @@ def are_nearly_parallel(first: np.ndarray | None, second: np.ndarray | None) -> 
         return False
     # A vector is parallel to its own copy in any set.
     is_distinct = (first[:, None] != second).any(axis=2)
-    return np.count_nonzero(is_parallel & is_distinct) > LEAST_SHARE * np.count_nonzero(is_distinct)
+    return bool(np.count_nonzero(is_parallel & is_distinct) > LEAST_SHARE * np.count_nonzero(is_distinct))
 
 
 def sample_runs(count: int) -> list[slice]:

@@ -64,7 +64,7 @@ def _keep_best(keys: np.ndarray, k: int) -> None:
 
 
 @kernel()
-def _key(score: np.float32, row: int) -> int:
+def _key(score: np.float32, row: int) -> np.signedinteger:
     bits = np.float32(score + np.float32(0)).view(np.int32)  # -0 ties with 0.
     return (bits ^ (bits >> 31) & MAGNITUDE) << 32 | ~row & 0xFFFF_FFFF
 

@@ -94,7 +94,8 @@ def round_to_bytes(point: np.ndarray, levels: int, zero: int, out: np.ndarray) -
     magnitudes, largest = point.view(np.int32), np.int32(0)
     for place in range(len(point)):  # Floats order as their bits do, and a maximum of integers vectorises.
         largest = max(largest, np.int32(magnitudes[place] & 0x7FFF_FFFF))
-    step = np.float32(max(np.int32(largest).view(np.float32) / levels, LEAST_BYTE_STEP))
+    peak: float = np.int32(largest).view(np.float32).item()
+    step = np.float32(max(peak / levels, LEAST_BYTE_STEP))
     inverse = np.float32(1 / step)
     total = squares = residual = np.float32(0)
     for place in range(len(point)):

@@ -540,8 +540,8 @@ def search_above(scores: ScoredTrials, threshold: float) -> Hits:
         chosen = np.flatnonzero(values >= np.float64(threshold))
         chosen = chosen[np.lexsort((trials.columns[chosen], trials.rows[chosen]))]
         rows, columns, values = trials.rows[chosen], trials.columns[chosen], values[chosen]
-        if trials.has_key:
-            is_target = trials.read_classes()[chosen] == TARGET
+        if trials.classes is not None:
+            is_target = trials.classes[chosen] == TARGET
     else:
         matrix = scores.source.matrix().under(trials.cells)
         rows, columns, values = above_in_matrix(matrix, threshold, trials.triangle)
