@@ -53,12 +53,18 @@ def unpacked(argument: Any) -> Any:
     if not isinstance(argument, Packed):
         return argument
     parts = [part[...] if isinstance(argument, Spilled) else unpacked(part) for part in argument.parts]
+    return _Thawer(argument.frozen, parts).load()
 
-    class Thawer(pickle.Unpickler):
-        def persistent_load(self, place: int) -> Any:
-            return parts[place]
 
-    return Thawer(io.BytesIO(argument.frozen)).load()
+class _Thawer(pickle.Unpickler):
+    """It is not a local class, which would keep the `parts` in memory until the next garbage collection."""
+
+    def __init__(self, frozen: bytes, parts: list[Any]) -> None:
+        super().__init__(io.BytesIO(frozen))
+        self.parts = parts
+
+    def persistent_load(self, place: int) -> Any:
+        return self.parts[place]
 
 
 class Packer:

@@ -25,6 +25,8 @@ FULL_LIST = 8
 RESIDENT_BYTES_A_THREAD = 64 << 20
 # Against fewer vectors than this, writing and reading a side would take longer than scoring it.
 WORTH_SPILLING_FOR = 8192
+# Threads share one copy, and a search would take twice as long to read so small a side again and again.
+LEAST_SPILLED_BYTES = 512 << 20
 SCORE_BYTES = 4
 # A trial of vectors of this size has a cost of 1. Smaller vectors make it no cheaper to count or to store.
 USUAL_VECTOR_BYTES = 1024
@@ -204,7 +206,9 @@ def _should_spill(size: int, other_side: int) -> bool:
     """Whether a side of `size` bytes waits in the work folder, when it meets `other_side` vectors."""
     if size <= _resident_bytes():
         return False
-    if other_side >= WORTH_SPILLING_FOR or setting("resident_bytes_a_thread") is not None or active_client():
+    if setting("resident_bytes_a_thread") is not None or active_client():
+        return True
+    if other_side >= WORTH_SPILLING_FOR and size > LEAST_SPILLED_BYTES:
         return True
     from distributed.system import MEMORY_LIMIT
 

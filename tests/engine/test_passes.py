@@ -1,5 +1,7 @@
+import gc
 import math
 import re
+import weakref
 
 import dask
 import numpy as np
@@ -8,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dskv
-from dskv.engine import graph
+from dskv.engine import graph, packing
 from dskv.engine.tiles import (
     Matrix,
     Side,
@@ -19,6 +21,7 @@ from dskv.engine.tiles import (
     scattered,
     task_rectangles,
 )
+from dskv.engine.workdir import Scratch
 from tests import oracles
 
 
@@ -177,3 +180,15 @@ def test_scores_outlive_the_cluster_that_prepared_them(on_two_workers):
         first, values = scores.evaluate(), scores.to_xarray().values
     assert scores.evaluate() == first
     assert np.array_equal(values, scores.to_numpy(), equal_nan=True)
+
+
+def test_a_spilled_block_is_freed_as_soon_as_its_task_is_done_with_it():
+    scratch = Scratch("prepared")
+    spilled = packing.spill({"vectors": np.ones((1000, 100))}, scratch)
+    assert isinstance(spilled, packing.Spilled)
+    gc.disable()
+    try:
+        vectors = weakref.ref(packing.unpacked(spilled)["vectors"])
+        assert vectors() is None
+    finally:
+        gc.enable()
