@@ -17,7 +17,7 @@ from dskv.metrics import counting
 from dskv.scoring.scored_trials import ScoredTrials
 from dskv.scoring.search import task_aspect
 
-PROCESS_BYTES, THREAD_BYTES = 320e6, 15e6
+PROCESS_BYTES, THREAD_BYTES = 300e6, 15e6
 # A listed trial's indices, score and sorting.
 TRIAL_BYTES = 45
 # A target whose score is kept, with its counts in each task, and a trial of the counter's sample.
