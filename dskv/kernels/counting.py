@@ -13,6 +13,8 @@ STRIP = 1024
 RANGE_BITS = 18
 # NaNs take turns among this many buckets, so that a run of them does not wait on one counter.
 NAN_BUCKETS = 64
+# The number of stretches of equal buckets in an even histogram.
+STRETCHES = 4
 
 
 @kernel()
@@ -35,11 +37,47 @@ def _bucket(key: np.uint32, slopes: np.ndarray, offsets: np.ndarray) -> np.uint6
 
 
 @kernel()
+def find_even_buckets(values: np.ndarray, stretches: np.ndarray, buckets: np.ndarray) -> None:
+    """Write each value's bucket. `stretches` has their starts, their ends and their buckets a unit of score.
+
+    Each step is monotonic however it rounds, so a bucket never falls as the value rises.
+    """
+    starts, ends, scales = (
+        (stretches[0, 0], stretches[0, 1], stretches[0, 2], stretches[0, 3]),
+        (stretches[1, 0], stretches[1, 1], stretches[1, 2], stretches[1, 3]),
+        (stretches[2, 0], stretches[2, 1], stretches[2, 2], stretches[2, 3]),
+    )
+    for place in range(len(values)):
+        value, position = np.float32(values[place]), ZERO
+        for each in range(STRETCHES):
+            within = value if value > starts[each] else starts[each]
+            within = within if within < ends[each] else ends[each]
+            position += (within - starts[each]) * scales[each]
+        bucket = np.uint32(np.int32(position) + NAN_BUCKETS)
+        buckets[place] = bucket if value == value else np.uint32(np.uint32(place) % NAN_BUCKETS)
+
+
+@kernel()
+def find_even_first_keys(stretches: np.ndarray, keys: np.ndarray) -> None:
+    """Write the lowest key of each even bucket, by a binary search for all of them in step."""
+    tried, found = np.empty(len(keys), np.int32), np.empty(len(keys), np.uint32)
+    keys[:] = 0  # The highest key that is known to lie in an earlier bucket.
+    for bit in range(31, -1, -1):
+        for bucket in range(len(keys)):
+            signed = min(max(keys[bucket] + (1 << bit) - (1 << 31), -0x7F800000), 0x7F800000)
+            tried[bucket] = signed if signed >= 0 else -0x80000000 - signed
+        find_even_buckets(tried.view(np.float32), stretches, found)
+        for bucket in range(len(keys)):
+            keys[bucket] += (found[bucket] < bucket) << bit
+    keys += 1
+
+
+@kernel()
 def find_buckets(values: np.ndarray, lines: np.ndarray, buckets: np.ndarray) -> None:
     """Write each value's bucket."""
     slopes, offsets = lines[0], lines[1]
     for start in range(0, len(values), STRIP):
-        strip = buckets[start : start + STRIP]
+        strip = buckets[start : min(start + STRIP, len(values))]
         _find_keys(values[start : start + STRIP], strip)
         for place in range(len(strip)):
             strip[place] = _bucket(strip[place], slopes, offsets)
@@ -76,6 +114,7 @@ def sift(
     scores: np.ndarray,
     conditions: np.ndarray | None,
     lines: np.ndarray,
+    stretches: np.ndarray,
     table: np.ndarray,
     kept: np.ndarray,
     kept_conditions: np.ndarray,
@@ -86,17 +125,19 @@ def sift(
     condition, `conditions` is None, which numba compiles separately. Returns the number kept.
     """
     entries, width = table.reshape(-1), np.uint64(table.shape[1])
-    slopes, offsets = lines[0], lines[1]
-    keys, marks = np.empty(STRIP, np.uint32), np.zeros(STRIP, np.uint8)
+    buckets, marks = np.empty(STRIP, np.uint32), np.zeros(STRIP, np.uint8)
     eights = marks.view(np.uint64)
     count = np.uint64(0)
     for start in range(0, len(scores), STRIP):
         strip = scores[start : start + STRIP]
         if conditions is not None:
             own = conditions[start : start + STRIP]
-        _find_keys(strip, keys)
+        if len(stretches):
+            find_even_buckets(strip, stretches, buckets)
+        else:
+            find_buckets(strip, lines, buckets)
         for place in range(len(strip)):
-            cell = _bucket(keys[place], slopes, offsets)
+            cell = np.uint64(buckets[place])
             if conditions is not None:
                 cell += own[place] * width
             entry = entries[cell] + 2

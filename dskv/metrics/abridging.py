@@ -68,12 +68,10 @@ class Estimate:
         """Return the scores among which the wanted points of all the trials very probably lie."""
         curve = self.curve
         p_miss, p_fa = _rates(curve)
-
-        def margin(target_share: np.ndarray | float, nontarget_share: np.ndarray | float) -> np.ndarray:
-            return _margin(target_share, self.target_step) + _margin(nontarget_share, self.nontarget_step)
-
         eer = curve.eer()[0]
-        levels = [(p_miss - p_fa, float(np.hypot(margin(eer, 0), margin(0, eer))))]
+        levels = [
+            (p_miss - p_fa, np.hypot(_margin(eer, self.target_step), _margin(eer, self.nontarget_step)))
+        ]
         levels += [(rate - p_fa, _margin(rate, self.nontarget_step)) for rate in wanted.fa_rates]
         levels += [(p_miss - rate, _margin(rate, self.target_step)) for rate in wanted.miss_rates]
         is_likely = np.zeros(len(p_miss), bool)

@@ -4,10 +4,13 @@ Read as an integer, a float32 number's bits keep its order. Their top part picks
 together hold every number, and each range has its own density of buckets. So buckets can be fine where that
 matters and coarse elsewhere, no outlier stretches them, and their edges are known exactly. A float64 score
 goes where the float32 number just below it does.
+
+Looking up the range takes as long as the counting. So where a few stretches of even buckets serve nearly as
+well, as for most real scores, a bucket is found by arithmetic alone.
 """
 
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
 
 import numpy as np
 
@@ -18,17 +21,21 @@ FRACTION_BITS = 32
 ZERO_KEY, INFINITY_BITS = 1 << 31, 0x7F800000
 LARGEST = float(np.finfo(np.float32).max)
 QUANTILES = 1024
+# The shares of the buckets at which even stretches meet, and how many times as many buckets those may need.
+STRETCH_ENDS, MOST_WASTE = (0.04, 0.25, 0.96), 2
 
 
 @dataclass(frozen=True)
 class Buckets:
     """`count` buckets in ascending order. The first `kernels.NAN_BUCKETS` take the NaNs, and no number.
 
-    A score with the key k, in range r, is in bucket `(k * lines[0, r] + lines[1, r]) >> FRACTION_BITS`.
+    A score with the key k, in range r, is in bucket `(k * lines[0, r] + lines[1, r]) >> FRACTION_BITS`,
+    unless there are `stretches`, which `kernels.find_even_buckets` reads.
     """
 
     lines: np.ndarray
     count: int
+    stretches: np.ndarray = field(default_factory=partial(np.empty, (0, 0), np.float32))
 
     @classmethod
     def of(cls, shares: np.ndarray) -> "Buckets":
@@ -46,6 +53,29 @@ class Buckets:
         """Return about `count` buckets among target scores, finest low down, where the non-targets are."""
         return cls.of(count * shares_by_rank(ascending, power=1 / 4))
 
+    def evened(self, scores: np.ndarray, most: int) -> "Buckets":
+        """Return at most `most` even buckets that serve as well for scores like these, or else these ones."""
+        if scores.dtype != np.float32 or not len(scores):
+            return self
+        wanted = np.append(0, self.shares[1:])
+        totals = np.append(0, np.cumsum(wanted))
+        inner = np.interp(np.multiply(STRETCH_ENDS, totals[-1]), totals, _range_edges())
+        lowest, highest = np.clip([float(scores.min()), float(scores.max())], -LARGEST, LARGEST)
+        margin = (highest - lowest) / 64  # All that lies beyond the ends shares a bucket.
+        ends = np.concatenate([[lowest - margin], inner, [highest + margin]])
+        if not np.abs(ends).max() < LARGEST / 2 or np.diff(ends.astype(np.float32)).min() < 1e-20:
+            return self
+        ends = ends.astype(np.float32)
+        reached = np.array([0, *STRETCH_ENDS, 1]) * totals[-1]
+        given = shares_between(ends, reached)
+        # A range's error is the square of the buckets that it wants, over those that it gets.
+        waste = max(1, np.sum(wanted[given > 0] ** 2 / given[given > 0]) / totals[-1])
+        if waste > MOST_WASTE or waste * totals[-1] > most:
+            return self
+        scales = waste * np.diff(reached) / np.diff(ends)
+        even = replace(self, stretches=np.array([ends[:-1], ends[1:], scales], np.float32))
+        return replace(even, count=int(even.find(ends[-1:])[0]) + 1)
+
     @property
     def shares(self) -> np.ndarray:
         """The number of buckets in each range."""
@@ -54,13 +84,19 @@ class Buckets:
     def find(self, scores: np.ndarray) -> np.ndarray:
         """Return each score's bucket."""
         found = np.empty(len(scores), np.uint32)
-        kernels.find_buckets(kernels.uniform(scores), kernels.uniform(self.lines), found)
+        if len(self.stretches):
+            kernels.find_even_buckets(kernels.uniform(scores), kernels.uniform(self.stretches), found)
+        else:
+            kernels.find_buckets(kernels.uniform(scores), kernels.uniform(self.lines), found)
         return found
 
     def first_keys(self) -> np.ndarray:
         """Return the lowest key of each bucket, and then the key after the last."""
         keys = np.empty(self.count + 1, np.int64)
-        kernels.find_first_keys(kernels.uniform(self.lines), keys)
+        if len(self.stretches):
+            kernels.find_even_first_keys(kernels.uniform(self.stretches), keys)
+        else:
+            kernels.find_first_keys(kernels.uniform(self.lines), keys)
         return keys.clip(ZERO_KEY - INFINITY_BITS, ZERO_KEY + INFINITY_BITS + 1, out=keys)
 
     def limits(self, buckets: np.ndarray, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:

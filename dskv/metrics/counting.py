@@ -207,6 +207,7 @@ class _Counter:
             return self._rank(targets, sizes)  # No histogram that fits would do, and the targets are few.
 
         buckets = Buckets.of(range_shares * min(1, most_buckets / max(range_shares.sum(), 1)))
+        buckets = buckets.evened(np.concatenate([sampled_targets, *sample[NONTARGET].scores]), most_buckets)
         is_open = buckets.covering(*likely)
         expected = np.bincount(buckets.find(sampled_targets), minlength=buckets.count) / shares[TARGET]
         if _most_kept(buckets, is_open, expected) > MOST_KEPT:
@@ -273,6 +274,7 @@ class _Counter:
         if buckets is None:
             most = min(COMPLETE_BUCKETS, COMPLETE_ENTRIES // self.n_conditions)
             buckets = Buckets.around(thresholds, min(most, sum(self.class_sizes) // TRIALS_A_BUCKET))
+            buckets = buckets.evened(thresholds, 2 * most)
         elif isinstance(self.scores, KeyedMatrix) and not len(thresholds):  # No target has shown their type.
             thresholds = np.empty(0, self.scores.matrix.dtype)
         own = [pool.scores.astype(thresholds.dtype, copy=False) for pool in kept[-self.n_conditions :]]

@@ -167,11 +167,11 @@ class Ranker:
 
     def add(self, scores: np.ndarray, conditions: np.ndarray | None) -> None:
         """Count some scores. A NaN is no trial. `conditions` is None if there is only one."""
-        lines = kernels.uniform(self.sieve.buckets.lines)
+        buckets = kernels.uniform(self.sieve.buckets.lines), kernels.uniform(self.sieve.buckets.stretches)
         for part in spans(len(scores), BATCH):
             own = None if conditions is None else conditions[part]
             room = self.kept[self.n_kept :], self.kept_conditions[self.n_kept :]
-            self.n_kept += kernels.sift(scores[part], own, lines, self.table, *room)
+            self.n_kept += kernels.sift(scores[part], own, *buckets, self.table, *room)
             if self.n_kept >= BATCH:
                 self._place_kept()
 

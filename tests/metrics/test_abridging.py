@@ -248,8 +248,11 @@ def test_buckets_keep_the_order_and_know_their_limits(dtype):
     scores = np.sort(
         np.concatenate([edges, magnitudes, -magnitudes, random.standard_normal(3000)]).astype(dtype)
     )
+    normal = np.sort(random.standard_normal(3000)).astype(dtype)
+    assert len(Buckets.around(normal, 5000).evened(normal, 10_000).stretches) == 3 * (dtype == np.float32)
     for buckets in (
         Buckets.around(scores, 1000),
+        Buckets.around(normal, 5000).evened(normal, 10_000),
         Buckets.around(scores[5000:5001], 10),
         Buckets.around(scores[:0], 5),
     ):
