@@ -1,12 +1,6 @@
-"""The demo: an experiment on synthetic data, and what to try after it."""
+"""The demo: an experiment on synthetic data."""
 
 import logging
-import os
-import shlex
-import shutil
-import sys
-import sysconfig
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -90,18 +84,6 @@ scorer = "plda"
 """
 
 
-@dataclass(frozen=True, repr=False, kw_only=True)
-class Demonstration(Outcome):
-    """The demo's outcome. `next_steps` has a command to try, under each sentence that introduces one."""
-
-    next_steps: dict[str, str]
-
-    def __repr__(self) -> str:
-        steps = [f"{purpose}:\n  {line}" for purpose, line in self.next_steps.items()]
-        advice = "Lower is better in every column. Open the report in a browser for the plots."
-        return "\n\n".join([f"{super().__repr__()}\n{advice}", *steps])
-
-
 @takes_options
 def demo(
     output: Annotated[PathLike, Option(flags=("-o", "--output"), metavar="FOLDER")] = "dskv-demo",
@@ -127,7 +109,7 @@ def demo(
 
     Returns
     -------
-    The same as `run`. When it is printed, it also suggests commands to try next.
+    The same as `run`.
     """
     file = Path(output, "experiment.toml")
     outputs = Outputs(file.parent, overwrite, file)
@@ -139,8 +121,7 @@ def demo(
             file.name, CHALLENGE.format(scale=scale, seed=seed, neighbors=round(10_000 * scale))
         )
     outputs.remove_stale()
-    outcome = run(file, overwrite=overwrite)
-    return Demonstration(**vars(outcome), next_steps=_next_steps(file, is_small=scale is None))
+    return run(file, overwrite=overwrite)
 
 
 def _keep_small_data(outputs: Outputs, seed: int) -> None:
@@ -149,29 +130,3 @@ def _keep_small_data(outputs: Outputs, seed: int) -> None:
         key = fingerprint(data.vectors, by_content=True)
         outputs.keep(f"{name}.ark", key, partial(save_embeddings, data, overwrite=True), logging.DEBUG)
         outputs.keep(f"{name}.utt2spk", key, partial(write_utt2spk, data, overwrite=True), logging.DEBUG)
-
-
-def _next_steps(file: Path, is_small: bool) -> dict[str, str]:
-    folder = file.parent
-    steps: dict[str, list[object]] = {}
-    if is_small:
-        test = [folder / "test.ark", "--utt2spk", folder / "test.utt2spk"]
-        model = ["--model", folder / "results/models/PLDA.zarr"]
-        steps["Next, measure one system, as you would on your own embeddings"] = ["evaluate", *test, *model]
-    steps["Change the systems in the experiment file, and run it again"] = ["run", file]
-    if is_small:
-        purpose = "Score 12.6 million trials, as in NIST's i-vector challenge (this writes about 240 MB)"
-        steps[purpose] = ["demo", "--scale", 1, "-o", folder / "challenge"]
-    steps["List every command"] = ["--help"]
-    return {purpose: shlex.join([*_program(), *map(str, words)]) for purpose, words in steps.items()}
-
-
-def _program() -> list[str]:
-    """The words that start this installation of dskv, whose environment the shell may not have activated."""
-    script = shutil.which("dskv", path=sysconfig.get_path("scripts"))
-    if script is None:
-        return [sys.executable, "-m", "dskv"]
-    on_path = shutil.which("dskv")
-    if on_path and Path(on_path).samefile(script):
-        return ["dskv"]
-    return [script.removeprefix(f"{Path.cwd()}{os.sep}")]

@@ -91,7 +91,7 @@ def test_spoofed_lines_are_scored_and_never_count_as_targets(tmp_path):
         ({"norm": "s"}, "need `cohort`"),
         ({"norm": "none", "cohort": DEV}, "`cohort` needs `norm`"),
         ({"cohort_where": "speaker = a"}, "`cohort_where` need `norm`"),
-        ({"ignore_counts": False}, "ignore_counts=False needs counts"),
+        ({"ignore_counts": False}, "ignore_counts=False needs to know how many vectors"),
         ({"counts": "one", "ignore_counts": False}, "not both"),
         ({"neighbors": 5}, "`neighbors` is for snns models"),
     ],

@@ -256,10 +256,8 @@ def test_the_small_demo_leaves_little_and_suggests_commands_that_work(tmp_path, 
     assert found["done"] == []
     eers = {name: each["eer"] for name, each in found["trials"]["all-pairs"]["systems"].items()}
     assert cli.json(*evaluate[start:])["eer"] == eers["PLDA"] < eers["Cosine"]
-    assert Parser(COMMANDS["demo"], larger[start + 1 :]).parse() == {
-        "scale": 1,
-        "output": "my demo/challenge",
-    }
+    options = Parser(COMMANDS["demo"], larger[start + 1 :]).parse()
+    assert (options["scale"], options["output"]) == (1, "my demo/challenge")
 
 
 def test_the_demo_is_an_experiment_that_names_its_report(tmp_path, cli, monkeypatch):

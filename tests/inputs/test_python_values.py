@@ -222,7 +222,7 @@ def test_a_matrix_keeps_the_precision_that_ranks_its_scores():
         (lambda: dskv.embeddings(VECTORS, IDS, metadata=WIDE.assign(utt="x" + WIDE.utt)), "names none"),
         (
             lambda: dskv.embeddings(pd.DataFrame(VECTORS).assign(who=1).set_axis(range(7), axis=1)),
-            "`columns`",
+            "columns=",
         ),
     ],
 )

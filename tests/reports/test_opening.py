@@ -55,7 +55,7 @@ def test_without_a_threshold_the_opening_says_that_its_own_is_an_example():
     assert np.float32(printed) == made.results["only"].thresholds["eer"] >= float(printed)
     assert "No groups were compared" in made.summary and "confidence" not in made.summary
     assert made.results["only"].operating_points == ()
-    with pytest.raises(dskv.InputError, match="needs by"):
+    with pytest.raises(dskv.InputError, match="needs `by`"):
         made.plot_fairness()
 
 
