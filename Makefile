@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo docs refresh-docs test test-docs test-data test-deploy test-lowest lint benchmark
+.PHONY: demo docs refresh-docs refresh-notebooks test test-docs test-data test-deploy test-lowest lint benchmark
 
 demo: $(READY)
 	$(BIN)/dskv demo
@@ -15,6 +15,9 @@ docs: $(READY)
 
 refresh-docs: $(READY)
 	DSKV_REFRESH_DOCS=1 $(BIN)/pytest -q tests/test_docs.py
+
+refresh-notebooks: $(READY)
+	DSKV_REFRESH_DOCS=1 $(BIN)/pytest -q -m deploy tests/deploy/test_notebooks.py
 
 test: $(READY)
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile -m 'not deploy and not realdata and not docs'
