@@ -3,6 +3,8 @@
 The hosts are network and mount namespaces on this machine, so this needs root. They talk over TLS.
 """
 
+import uuid
+
 import dskv
 from benchmarks.harness import Table, best_time
 from benchmarks.inputs import shuffled
@@ -41,8 +43,8 @@ def cosine(hosts, scale):
     def job(enroll, test):
         return dskv.Backend().score(enroll, test).evaluate()
 
-    with hosts.connect(workers=2):
-        job(*(side.isel(segment=slice(20_000)) for side in sides))  # This loads the kernels.
+    # Past 10^9 trials, so that the workers load the same kernels as the whole job needs.
+    compare(hosts, "warm-up", job, [side.isel(segment=slice(35_000)) for side in sides], repeats=1)
     return compare(hosts, f"cosine to metrics, {count:,} x {count:,} x 256", job, sides, repeats=1)
 
 
@@ -51,12 +53,12 @@ def compare(hosts, title, job, inputs, repeats):
     table = Table(f"Two one-thread hosts: {title}")
     folders = {"a shared folder": hosts.shared, "nothing shared": hosts.private}
     times, results = {name: [] for name in folders}, []
-    for repeat in range(repeats):
+    for _ in range(repeats):
         for name, folder in folders.items():
             paths = [folder / f"{number}.zarr" for number in range(len(inputs))]
             for embeddings, path in zip(inputs, paths, strict=True):
                 dskv.save_embeddings(embeddings, path, overwrite=True)
-            with hosts.connect(workers=2), dskv.cluster(work_dir=folder / f"work-{repeats}-{repeat}"):
+            with hosts.connect(workers=2), dskv.cluster(work_dir=folder / uuid.uuid4().hex):
                 times[name].append(best_time(lambda paths=paths: results.append(job(*paths)), 1, warm=False))
     assert all(result == results[0] for result in results)
     shared, private = (table.time(f"stores and work folder, {name}", min(times[name])) for name in folders)

@@ -216,6 +216,36 @@ def test_workers_use_the_files_that_they_see_and_no_other_of_the_same_name(on_cl
     on_client(stores, is_shared)
 
 
+def scratch_space(hosts):
+    data = synthetic(12)
+    turned = data.isel(segment=slice(None, None, -1))
+    dskv.Backend().score(data, data).save(hosts.private / "cosine.zarr")
+    plda().score(turned, turned).save(hosts.private / "turned.zarr")
+    random = np.random.default_rng(0)
+    pairs = np.divmod(random.choice(900 * 900, 20_000, replace=False), 900)
+    trials = dskv.trials(*(data.segment.values[side] for side in pairs))
+
+    def jobs():
+        stored = [dskv.read_scores(hosts.private / name) for name in ("cosine.zarr", "turned.zarr")]
+        with dask.config.set({"dskv.background_bytes": 0}):
+            snns = dskv.train(synthetic(13), "center", scorer="snns", neighbors=10)
+            return [
+                values(snns.score(data)),
+                values(dskv.fuse(stored, weights=[1, 2]).apply(stored)),
+                values(plda().score(data, trials=trials)),
+            ]
+
+    expected = jobs()
+    with hosts.connect(workers=2), dskv.cluster(work_dir=hosts.private / "work"):
+        assert jobs() == expected
+    for name in busy_and_free(hosts)[0]:
+        assert not hosts.disk_of(name, hosts.private / "work").exists()
+
+
+def test_a_stored_background_a_reordered_grid_and_a_list_need_no_shared_folder(on_client):
+    on_client(scratch_space)
+
+
 def audio(hosts):
     import soundfile
 
