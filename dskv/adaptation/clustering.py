@@ -3,7 +3,6 @@
 import numpy as np
 
 from dskv.backend.prepared import PairKernel, Prepared
-from dskv.backend.transforms import squared_lengths
 from dskv.data.arrays import Rows
 from dskv.engine import parallel
 from dskv.engine.tiles import Matrix, Side, block_spans
@@ -40,7 +39,8 @@ def nearest_others(points: Prepared, count: int) -> Best:
 
 def nearest_points(points: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Return each float32 point's `count` nearest others and their squared distances, nearest first."""
-    best = nearest_others(Prepared(points, (-squared_lengths(points) / 2).astype(np.float32)), count)
+    squares = np.einsum("ij,ij->i", points, points, dtype=np.float64)
+    best = nearest_others(Prepared(points, (-squares / 2).astype(np.float32)), count)
     return best.rows, -2 * best.scores
 
 

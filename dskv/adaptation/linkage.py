@@ -8,7 +8,6 @@ import numpy as np
 from dskv import kernels
 from dskv.adaptation.clustering import nearest_others
 from dskv.backend.prepared import Prepared
-from dskv.backend.transforms import squared_lengths
 from dskv.engine.stopping import check_cancelled
 
 NEIGHBOURS = 16
@@ -90,9 +89,9 @@ def average_linkage(points: Prepared) -> Tree:
     again, as their means.
     """
     count = len(points)
-    means = points.vectors.copy()
+    means = points.vectors
     terms = np.zeros(count, np.float32) if points.terms is None else points.terms.copy()
-    slack = ROUNDING * float(squared_lengths(means).max() + 2 * np.abs(terms).max())
+    slack = ROUNDING * float(np.einsum("ij,ij->i", means, means).max() + 2 * np.abs(terms).max())
     sizes, nodes = np.ones(count), np.arange(count)
     children, heights = np.empty((count - 1, 2), np.int64), np.full(2 * count - 1, np.inf)
     done, is_stalled = 0, False
@@ -104,13 +103,15 @@ def average_linkage(points: Prepared) -> Tree:
         if is_stalled:
             # A huge cluster that is every vector's nearest could take only its own few neighbours in a pass.
             bounds = np.minimum(bounds, np.median(found.scores[:, 0]) - slack)
-        if not done:
-            neighbours = found.rows
+        if means is points.vectors:
+            # The copy waits until the largest search has freed its memory.
+            means, neighbours = means.copy(), found.rows
         lists = np.array(found.rows, np.int32, order="C")
         done = kernels.merge_neighbours(means, terms, sizes, lists, bounds, nodes, children, heights, done)
         is_left = nodes >= 0
-        is_stalled = is_left.all() or (is_left.mean() > 1 - LEAST_PROGRESS and len(nodes) > FEW_CLUSTERS)
-        if is_left.all():
+        share_left = float(is_left.mean())
+        is_stalled = share_left == 1 or (share_left > 1 - LEAST_PROGRESS and len(nodes) > FEW_CLUSTERS)
+        if share_left == 1:  # Only rounding can keep the best pair from merging.
             slack = 2 * slack + ROUNDING
         means, terms, sizes, nodes = means[is_left], terms[is_left], sizes[is_left], nodes[is_left]
     order = np.argsort(-heights, kind="stable")

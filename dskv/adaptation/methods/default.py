@@ -203,7 +203,8 @@ def _from_clusters(
     adapted = _with_scorer(replace(backend, dim=pool.dim, chain=chain), fit.plda)
     if backend.is_llr:
         gain, cllr_gain = _held_out_gains(backend, labelled, fit, threshold)
-        summary += f" On held-out ones, a new PLDA lowers actDCF by {gain:.3f}, by a cautious estimate."
+        change = f"{'lowers' if gain >= 0 else 'raises'} actDCF by {abs(gain):.3f}"
+        summary += f" On held-out ones, a new PLDA {change}, by a cautious estimate."
         needed = LEAST_GAIN * max(1, ENOUGH_VECTORS / len(pool))
         if len(pool) >= ENOUGH_VECTORS and cllr_gain > GROSS_CLLR_GAIN:
             summary += f" It also lowers Cllr by {cllr_gain:.2f}."
