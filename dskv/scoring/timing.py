@@ -14,6 +14,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path, PurePath
+from typing import cast
 
 import numpy as np
 
@@ -22,7 +23,7 @@ from dskv.data.trials import TrialGrid, TrialList
 from dskv.engine import outputs
 from dskv.engine.lists import listed_scores
 from dskv.engine.settings import active_client, thread_count
-from dskv.engine.tiles import SMALLEST_BLOCK, TILE_SHAPE, Matrix
+from dskv.engine.tiles import SMALLEST_BLOCK, TILE_SHAPE, Kernel, Matrix
 from dskv.errors import InputError, current_front_end
 from dskv.io.files import suffix
 from dskv.io.locations import PathLike
@@ -144,7 +145,8 @@ class _Timer:
         """The time to read a store's scores once."""
         height, width = source.array.shape
         rows, columns = range(min(height, TILE_SHAPE[0])), range(max(0, width - TILE_SHAPE[1]), width)
-        sample = _Sample(partial(source.matrix().kernel.dense, rows, columns), len(rows) * len(columns))
+        kernel = cast(Kernel, source.matrix().kernel)  # On threads, it is the kernel itself.
+        sample = _Sample(partial(kernel.dense, rows, columns), len(rows) * len(columns))
         return self._spread(self._scaled_up(iter([sample]), _cells(source.trials)), self.tasks)
 
     def _grid_pass(self, source: Source, job: Job, is_printed: bool) -> np.ndarray:
