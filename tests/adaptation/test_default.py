@@ -186,4 +186,4 @@ def test_a_model_that_overfits_is_passed_over(training):
 def test_a_small_set_must_show_a_larger_gain(plda, domain, monkeypatch):
     monkeypatch.setattr(default_adaptation, "_held_out_gains", lambda *_: (0.1, 0.0))
     small, large = (dskv.adapt(plda, domain(speakers, 8)).history for speakers in (20, 60))
-    assert "needs a gain of over 0.16" in small["adaptation"] and large["adapted"]
+    assert "needs a gain of over 0.23" in small["adaptation"] and large["adapted"]

@@ -50,7 +50,7 @@ PRIOR_WEIGHT = 0.25
 # Likelihood ratios give way only to ones whose estimated actDCF is lower by this much.
 LEAST_GAIN = 0.05
 # With fewer vectors than this the estimate is rough, and the gain that is needed grows in proportion.
-ENOUGH_VECTORS = 500
+ENOUGH_VECTORS = 750
 # With enough vectors, ratios whose Cllr is higher by this much give way for any gain in actDCF.
 GROSS_CLLR_GAIN = 0.5
 # To be widened, a PLDA needs signs of many speakers. The data must show this share of its between-speaker
