@@ -38,7 +38,7 @@ def written(tmp_path):
         ("", "needs the key 'kind'"),
         ("- slurm", "needs the key 'kind'"),
         ("kind: slrum", "unknown kind 'slrum': use one of local, slurm"),
-        ("kind: slurm\ncores: 4\nmemroy: 8GB", "no key 'memroy' (did you mean memory?)"),
+        ("kind: slurm\ncores: 4\nmemroy: 8GB", r"no key 'memroy' \(did you mean memory\?\)"),
         ("kind: local\nqueue: gpu", "the kind local has no key 'queue'; use one of"),
         ("kind: slurm\ncores: 4", "needs the key 'memory'"),
         ("kind: slurm\ncores: 4\nmemory: 8", "memory: write a size with its unit"),

@@ -25,7 +25,8 @@ def paper_loop(tasks, measure):
     """Section 3.6 of the paper, one pair at a time."""
     sums, scores = [], []
     for each in tasks:
-        background, cohort, models, tests = map(dskv.train(each[0], STEPS).transform, each)
+        backend = dskv.train(each[0], STEPS)
+        background, cohort, models, tests = (backend.transform(part).vector.values for part in each)
 
         def cosine(a, b):
             return a @ b / np.linalg.norm(a, axis=-1) / np.linalg.norm(b)
