@@ -56,8 +56,8 @@ class Parser(ArgumentParser):
             group = self.add_argument_group(title)
             for name in names:
                 parameter = self.signature.parameters[name]
-                details = _how_to_parse(parameter) | {"help": self._help(parameter).replace("%", "%%")}
-                group.add_argument(*flags(parameter), dest=name, **details)
+                text = self._help(parameter).replace("%", "%%")
+                group.add_argument(*flags(parameter), dest=name, help=text, **_how_to_parse(parameter))
         group = self.add_argument_group("messages")
         group.add_argument("-q", "--quiet", action="store_true", help="Show no progress or notes on stderr.")
         group.add_argument("-h", "--help", action="help", help="Show this help.")
