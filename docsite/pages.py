@@ -71,7 +71,8 @@ def _files(folder: Path) -> list[str]:
 
 def _prose(text: str) -> str:
     """Formulas become MathML, which needs no script. A bar in a table's code needs no backslash here."""
-    text = re.sub(r"(?<!`)\$`(.+?)`\$", lambda formula: convert(formula[1]), text)
+    # Without the span, a formula that starts a line would be a block, and cut its paragraph in two.
+    text = re.sub(r"(?<!`)\$`(.+?)`\$", lambda formula: f"<span>{convert(formula[1])}</span>", text)
     return re.sub(r"`[^`\n]+`", lambda code: code[0].replace(r"\|", "|"), text)
 
 

@@ -433,6 +433,7 @@ def test_the_site_builds_and_loads_nothing_from_the_web(tmp_path):
         # Unlike GitHub, the site needs a blank line before a list, and four spaces for a block inside one.
         prose = re.sub(r"(?s)<pre>.*?</pre>", "", page.read_text())
         assert not re.search(r"(?m)^(- |\|)", prose), f"A list or a table of {page} is shown as text."
+        assert not re.search(r"</p>\s*<math", prose), f"A formula cuts a paragraph of {page} in two."
     # These options are declared far from the command and the function that take them.
     assert "--shrinkage" in (tmp_path / "reference/commands/train.html").read_text()
     assert "<code>shrinkage</code>" in (tmp_path / "reference/api/train.html").read_text()
