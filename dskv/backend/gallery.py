@@ -5,7 +5,7 @@ old, and puts them in place in one step. So a search takes no lock, and sees all
 """
 
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Annotated, Any, ClassVar
@@ -32,6 +32,7 @@ from dskv.inputs.conversion import as_embeddings
 from dskv.inputs.types import EmbeddingsLike, EnrolmentLike, LabelTable
 from dskv.io.locations import PathLike
 from dskv.options import Option, takes_options
+from dskv.options.declaring import plain_scalar
 from dskv.scoring.screening import product_form
 
 # A change copies a part, and a search spends some Python on each.
@@ -74,7 +75,7 @@ class Gallery:
     """Enrolled models, prepared once, to be searched one test at a time. `Backend.enroll` makes one.
 
     Its scores are those that `Backend.score` gives for the same models. Any number of threads may search it
-    and change it at once. `len` counts the models, and `in` looks for an id.
+    and change it at once. `len` counts the models, `in` looks for an id, and a loop gives the ids.
 
     Parameters
     ----------
@@ -95,6 +96,10 @@ class Gallery:
     """
 
     def __init__(self, backend: BackendParts) -> None:
+        if not isinstance(backend, BackendParts):
+            raise InputError(
+                f"a gallery needs a back end, not {type(backend).__name__}: dskv.load opens a saved one"
+            )
         self._backend = backend
         self._contents = _Contents(())
         self._changing = threading.Lock()
@@ -111,6 +116,9 @@ class Gallery:
 
     def __len__(self) -> int:
         return sum(len(part) for part in self._contents.parts)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.ids)
 
     def __contains__(self, model: object) -> bool:
         return self._contents.find(str(model)) is not None
@@ -210,7 +218,8 @@ class Gallery:
         models
             An id, or several.
         """
-        is_several = isinstance(models, Iterable) and not isinstance(models, str)
+        models = plain_scalar(models)
+        is_several = isinstance(models, Iterable) and not isinstance(models, str | bytes)
         ids = as_text(list(models) if is_several else [models], "the models to remove")
         with self._changing:
             contents = self._contents

@@ -67,7 +67,7 @@ def load_model(path: PathLike, store_kind: str = "model") -> Any:
     decoder = Decoder(
         class_of=lambda kind, fields: _stored_class(kind, fields, store.origin),
         read_array=read_array,
-        read_ids=lambda name: store.column(name).rename("id"),
+        read_ids=store.ids,
     )
     with damage_reported(store.origin, "its model"):
         return decoder.decode(store.attrs)

@@ -152,7 +152,7 @@ class Embeddings:
     def from_store(cls, store: StoredContents) -> "Embeddings":
         """Return the set that `contents` described. Its vectors are read on demand."""
         metadata = pl.DataFrame([store.column(name) for name in store.names if name not in RESERVED_NAMES])
-        return cls(store.column("segment").rename("id"), store.array("vector"), metadata, store.origin)
+        return cls(store.ids("segment"), store.array("vector"), metadata, store.origin)
 
 
 def float_type(dtype: np.dtype) -> np.dtype:

@@ -483,7 +483,7 @@ class ScoreList:
 
 def trials_from_store(store: StoredContents) -> Trials:
     """The trial definition of a trial store or a score store."""
-    models, segments = store.column("model").rename("id"), store.column("segment").rename("id")
+    models, segments = store.ids("model"), store.ids("segment")
     if store.attrs.get("layout", "list") != "list":
         model_speakers, segment_speakers = (
             store.column(name) if name in store.names else None

@@ -71,7 +71,7 @@ class Features:
     def from_store(cls, store: Store) -> "Features":
         """Open a store of features. Its frames are read on demand."""
         names = [name for name in store.names if name not in ("segment", "feature", "frames")]
-        ids = store.column("segment").rename("id")
+        ids = store.ids("segment")
         lengths = store.load("frames")
         index = Embeddings(
             ids, lengths[:, None], pl.DataFrame([store.column(n) for n in names]), store.origin

@@ -177,6 +177,7 @@ def test_a_threshold_decides_and_a_score_that_equals_it_is_accepted(tmp_path):
         (lambda gallery: gallery.identify([1, 2, 3]), "3 dimensions but the enrolment has 2"),
         (lambda gallery: gallery.identify(np.eye(2)), "2 vectors, where one is needed"),
         (lambda gallery: gallery.identify([1, 1], k=0), "k"),
+        (lambda gallery: dskv.Gallery("model.zarr"), "needs a back end, not str"),
     ],
 )
 def test_bad_input_is_refused_and_changes_nothing(call, message):
@@ -184,6 +185,19 @@ def test_bad_input_is_refused_and_changes_nothing(call, message):
     with pytest.raises(dskv.InputError, match=message):
         call(gallery)
     assert gallery.ids == ["ann", "bob"]
+
+
+def test_odd_ids_survive_a_store(tmp_path):
+    ids = ["", "Ann Lee", "a\nb", "007", "55", "7"]
+    vectors = dskv.embeddings(random_vectors(6, 1), ids=ids)
+    dskv.save_embeddings(vectors, tmp_path / "vectors.zarr")
+    gallery = dskv.Backend().enroll(tmp_path / "vectors.zarr")
+    gallery.save(tmp_path / "gallery.zarr")
+    loaded = dskv.load(tmp_path / "gallery.zarr")
+    assert list(loaded) == ids and loaded.identify(vectors.isel(segment=0)).model == ""
+    loaded.remove(b"7")  # Its one byte is the number 55.
+    loaded.remove(np.array("007"))
+    assert list(loaded) == ["", "Ann Lee", "a\nb", "55"]
 
 
 def test_a_gallery_keeps_its_own_copy_and_a_used_back_end_is_freed():

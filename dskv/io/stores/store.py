@@ -155,6 +155,10 @@ class Store:
         """Read an array whole, as the column of a table."""
         return as_column(name, self.load(name))
 
+    def ids(self, name: str) -> pl.Series:
+        """Read an array of ids. None is ever missing, so empty text stays as it is."""
+        return self.column(name).fill_null("").rename("id")
+
 
 def store_location(path: PathLike) -> str:
     """Where to read the store of this name, from any working folder."""
@@ -189,7 +193,8 @@ def open_store(path: PathLike, *kinds: str) -> Store:
     if not has_sound_record(attributes):
         raise InputError(f"{origin} is damaged: its record does not match its checksum; write it again")
     if kinds and record["kind"] not in kinds:
-        raise InputError(f"{origin} is a store of {record['kind']}, where {' or '.join(kinds)} are needed")
+        needed = " or ".join(map(repr, kinds))
+        raise InputError(f"{origin} is a store of the kind {record['kind']!r}, where {needed} is needed")
     return Store(origin, location, record)
 
 
