@@ -57,7 +57,7 @@ def audit(
         only centred.
     other_where
         Keep only the segments of the second set that meet a condition. If there is only one set, the segments
-        that meet it become the second.
+        that meet it leave the first and become the second.
     rewrite_ids
         Rewrites the ids of every file that this call reads, as for `dskv.read_embeddings`.
 
@@ -75,13 +75,16 @@ def audit(
     """
     with rewriting(rewrite_ids):
         labels = selection.read()
-        whole = as_embeddings(embeddings, "the audited set")
+        whole = as_embeddings(embeddings, "the set of vectors")
         audited = labels.apply(whole, selection.where)
         second = None
         if other is not None and not is_same_input(other, embeddings):
             second = labels.apply(as_embeddings(other, "the second set"), other_where)
-        elif other is not None or other_where is not None:
+        elif other_where:
             second = labels.apply(whole, other_where)
+            audited = _without(audited, second)
+        elif other is not None:
+            second = labels.apply(whole)
         labels.require_used()
     if second is not None and second.dim != audited.dim:
         raise InputError(
@@ -129,6 +132,17 @@ def _audit(embeddings: Embeddings, second: Embeddings | None, chain: Chain) -> A
     return Audit(
         embeddings.origin, len(embeddings), n_speakers, n_unchecked, has_sessions(embeddings), tables
     )
+
+
+def _without(embeddings: Embeddings, second: Embeddings) -> Embeddings:
+    """The rest of a set from which the second was taken. A segment that stayed in both would find itself."""
+    rows = np.flatnonzero(~embeddings.ids.is_in(second.ids.implode()))
+    if not len(rows):
+        raise InputError(
+            f"{embeddings.origin}: {option('other_where')} moves every segment to the second set, "
+            "which leaves none to audit"
+        )
+    return embeddings.take(rows)
 
 
 def _by_speaker(embeddings: Embeddings) -> Embeddings:

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from dskv.io.locations import PathLike
-from dskv.reports.table import printable
+from dskv.reports.table import pandas_frame, printable
 
 if TYPE_CHECKING:
     import pandas
@@ -86,9 +86,7 @@ class Audit:
         pandas.DataFrame
             The rows and columns of `to_polars`.
         """
-        import pandas
-
-        return pandas.DataFrame(self.to_polars().to_dict(as_series=False))
+        return pandas_frame(self.to_polars())
 
     def to_dict(self) -> dict[str, Any]:
         """Give the audit as plain values, as the command prints it in JSON.
@@ -140,14 +138,14 @@ def _sentence(row: dict[str, Any]) -> str:
     cosine, usual = f"a cosine of {row['cosine']:.2f}", f"{row['usual_cosine']:.2f}"
     segment, speaker, other = row["segment"], row["speaker"], row["other_speaker"]
     match row["finding"]:
-        case "mislabelled" if other is None:
-            return f"{segment} has {cosine} with {speaker}, where {usual} is usual."
         case "mislabelled":
-            return f"{segment} has {cosine} with {speaker}, but {row['other_cosine']:.2f} with {other}."
+            fit = f"{segment} has {cosine} with speaker {speaker}"
+            if other is None:
+                return f"{fit}, where {usual} is usual."
+            return f"{fit}, but {row['other_cosine']:.2f} with speaker {other}."
         case "two-people":
-            return f"{speaker} falls into two groups with {cosine}, where {usual} is usual."
+            return f"Speaker {speaker} falls into two groups with {cosine}, where {usual} is usual."
         case "duplicate":
             return f"{segment} has {cosine} with {row['other_segment']}."
-        case "in-both":
-            other = f"the second set's {other}"
-    return f"{speaker} has {cosine} with {other}, where {usual} is usual for the nearest speaker."
+    other = f"the second set's {other}" if row["finding"] == "in-both" else f"speaker {other}"
+    return f"Speaker {speaker} has {cosine} with {other}, where {usual} is usual for the nearest speaker."

@@ -112,6 +112,24 @@ def test_speakers_of_a_second_set_are_found_with_or_without_labels_however_many(
     assert all(labels[segment] == speaker.replace("p", "q") for speaker, segment in alone)
 
 
+def test_segments_that_become_the_second_set_leave_the_first():
+    audit = audited(*voices(), other_where="speaker = p1 or session = r5-0")
+    assert audit.n_segments == 360 - 12 - 3
+    assert rows(audit, "in-both", "speaker", "other_speaker") == [("p5", "p5")]
+    with pytest.raises(dskv.InputError, match="leaves none to audit"):
+        audited(*voices(), other_where="speaker != nobody")
+
+
+def test_numbered_speakers_and_missing_sessions_are_read_and_missing_speakers_refused():
+    vectors, table = voices()
+    table = relabelled(table, "p0-0-0", "p1").with_columns(pl.col("speaker").str.slice(1).cast(int))
+    is_kept = pl.int_range(pl.len()) % 7 > 0
+    audit = audited(vectors, table.with_columns(pl.when(is_kept).then("session")))
+    assert len(audit.to_pandas()) == 1 and "with speaker 1, but 0.8" in str(audit)
+    with pytest.raises(dskv.InputError, match="'p0-0-0' has no speaker label"):
+        audited(vectors, table.with_columns(pl.when(is_kept).then("speaker")))
+
+
 def test_a_plda_reveals_what_a_loud_nuisance_hides():
     def noisy(seed):
         vectors, table = voices(n_speakers=80, seed=seed, dim=32)
