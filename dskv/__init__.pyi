@@ -56,9 +56,10 @@ from .reports.result import Result
 from .scoring.compare_systems import compare, rank, report
 from .scoring.evaluate_given import evaluate
 from .scoring.given_scores import scores
+from .scoring.hits import Hits
 from .scoring.planning import Plan
 from .scoring.scores import Scores, read_scores
-from .scoring.search import Hits, Matches
+from .scoring.search import Matches
 from .scoring.submissions import check_submissions
 from .trial_lists.making import trials
 from .trial_lists.saving import save_trials

@@ -19,9 +19,10 @@ from dskv.metrics.options import EvaluationOptions
 from dskv.options import Option, Options, parameters_of
 from dskv.reports.identification import rates_text
 from dskv.reports.sweeps import Sweep
+from dskv.scoring.hits import Hits
 from dskv.scoring.planning import require_room
 from dskv.scoring.scores import Scores, scored_trials
-from dskv.scoring.search import Hits, Matches
+from dskv.scoring.search import Matches
 
 SIDES = ("enroll", "test")
 

@@ -112,7 +112,8 @@ def screened(
     cuts = []
     for side, values in ((rows, row_cuts), (columns, column_cuts)):
         cuts.append(_aligned_zeros(side.numbers.shape[1]))
-        cuts[-1][: side.count] = values
+        with np.errstate(over="ignore"):  # No float32 score tells such a cut from infinity.
+            cuts[-1][: side.count] = values
     found = np.empty((2, most + ROWS * WIDTH), np.intp)
     sides = (rows.numbers, cuts[0]), (columns.numbers, cuts[1])
     count = _screen(rows.integers, columns.integers, columns.count, *sides, is_distance, most, found)

@@ -23,6 +23,7 @@ from dskv.reports.result import Result
 from dskv.reports.table import pandas_frame
 from dskv.scoring import planning
 from dskv.scoring.evaluation import Evaluation, measure_with_labels
+from dskv.scoring.hits import Hits, search_above
 from dskv.scoring.keys import KeyLike, is_trial_list
 from dskv.scoring.pairing import PairOptions, narrowed_scores
 from dskv.scoring.plausibility import why_not_ratios
@@ -30,7 +31,7 @@ from dskv.scoring.reading_as import declared, negated
 from dskv.scoring.saving import save_decisions, save_scores
 from dskv.scoring.score_frames import score_frame
 from dskv.scoring.scored_trials import ScoredTrials
-from dskv.scoring.search import Hits, Matches, search, search_above
+from dskv.scoring.search import Matches, search
 from dskv.scoring.sources import ListedSource, ScoreInfo, Source, stored_source
 from dskv.scoring.tandem import tandem_tables, with_verifier
 

@@ -4,14 +4,20 @@ An 8-bit product with a proven bound drops the pairs that cannot reach their flo
 scores the rest. So the scores are those of any other pass, bit for bit, whether or not a tile is screened.
 """
 
+import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from dskv import kernels
-from dskv.engine.tiles import Block, Kernel, Tile
+from dskv.engine import parallel
+from dskv.engine.tiles import Block, Kernel, Matrix, Tile
 
+# A smaller search is over before the screen has loaded.
+LEAST_SCREENED_PAIRS = 1 << 22
+# A screened pair takes about this share of the time of a float32 product.
+SCREENED_COST = 0.3
 # Against fewer vectors than this, rounding a vector costs more than it saves.
 NARROWEST_TILE = 256
 # The pairs that pass may take this share of the time of the whole tile. Beyond it, the whole tile is quicker.
@@ -66,6 +72,18 @@ def product_form(kernel: Kernel, block: Block, is_model: bool) -> ProductForm | 
     if hasattr(kernel, "product_form"):
         form = kernel.product_form(block, is_model)
     return form if form is not None and kernels.can_screen(form.vectors.shape[1]) else None
+
+
+def is_worth_screening(matrix: Matrix) -> bool:
+    """Whether a matrix can be screened, and is large enough to gain by it."""
+    if math.prod(matrix.shape) < LEAST_SCREENED_PAIRS:
+        return False
+    blocks = matrix.columns.blocks[:1]
+    return parallel.map(_has_product_form, blocks, shared=(matrix.kernel,), label="set up")[0]
+
+
+def _has_product_form(tests: Block, kernel: Kernel) -> bool:
+    return product_form(kernel, tests[:1], is_model=False) is not None
 
 
 def most_rechecks(kernel: Kernel, pairs: int) -> int:

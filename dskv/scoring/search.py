@@ -1,4 +1,4 @@
-"""Watch lists and identification: each test's best models, or every pair above a threshold, exactly.
+"""Watch lists and identification: each test's best models, exactly.
 
 Equal scores go to the model that comes first. Where scores rise with a dot product, `screening` spares most
 pairs their exact score. That needs a floor, which for the best models is the k-th best score so far.
@@ -17,12 +17,9 @@ import polars as pl
 from dskv import kernels
 from dskv.data.arrays import places_in_runs, spans
 from dskv.data.contents import column_values
-from dskv.data.key import SPOOF, TARGET, GridKey, has_spoofs
+from dskv.data.key import SPOOF, GridKey, has_spoofs
 from dskv.data.trials import TrialGrid, TrialList, Trials
-from dskv.engine import parallel
-from dskv.engine.lists import listed_scores
-from dskv.engine.routes import Route
-from dskv.engine.tiles import TILE_SHAPE, Block, Kernel, Matrix, Tile, run_pass
+from dskv.engine.tiles import TILE_SHAPE, Matrix, Tile, run_pass
 from dskv.errors import InputError, option
 from dskv.io.locations import PathLike
 from dskv.metrics.identification import IdentificationRates, identification_rates
@@ -30,24 +27,17 @@ from dskv.reports.table import pandas_frame
 from dskv.scoring.overlap import warn_of_overlap
 from dskv.scoring.resolved_trials import ResolvedTrials
 from dskv.scoring.scored_trials import ScoredTrials
-from dskv.scoring.screening import Entries, Screen, product_form
+from dskv.scoring.screening import SCREENED_COST, Screen, is_worth_screening
 
 if TYPE_CHECKING:
     import pandas
     import xarray
 
 MAX_MATCHES = 1_000_000_000
-MAX_HITS = 50_000_000
-# A sample shows at once whether a threshold lets far too many pairs through.
-SAMPLE_PAIRS, CELLS_A_SAMPLE = 1 << 18, 1 << 16
-# A smaller search is over before the screen has loaded.
-LEAST_SCREENED_PAIRS = 1 << 22
 # With fewer models for each of the k, the floors stay so low that a screen passes too many pairs.
 LEAST_MODELS_A_MATCH = 200
 # A large search cuts the matrix into squares, and deals their diagonals out to up to so many hands.
 SQUARE, MOST_HANDS, FEWEST_HANDS = max(TILE_SHAPE), 32, 6
-# A screened pair takes about this share of the time of a float32 product.
-SCREENED_COST = 0.3
 TALLEST_TASK = 64
 RUN_PAIRS = 1 << 20
 SQUARE_TILE = 512, 512
@@ -171,85 +161,6 @@ class Matches:
         write_table(self.to_polars(), path, overwrite)
 
 
-@dataclass(frozen=True)
-class Hits:
-    """Every trial whose score reaches a threshold, highest first, as `Scores.above` finds them.
-
-    `len` counts them. Equal scores are in the order of their models, and then of their tests.
-
-    Attributes
-    ----------
-    segments, models
-        The ids of all the tests and of all the models.
-    rows, columns, scores
-        Each hit's place among `models`, its place among `segments`, and its score.
-    threshold
-        The lowest score that was asked for.
-    is_target
-        Whether each hit is a target, or None without a key.
-
-    Examples
-    --------
-    >>> import dskv
-    >>> dskv.scores([[2.5, -1.0], [0.5, 3.0]], models=["ann", "bob"], segments=["a1", "b1"]).above(1)
-    <dskv.Hits: 2 trials with a score of at least 1>
-    """
-
-    segments: pl.Series
-    models: pl.Series
-    rows: np.ndarray
-    columns: np.ndarray
-    scores: np.ndarray
-    threshold: float
-    is_target: np.ndarray | None = None
-
-    def __len__(self) -> int:
-        return len(self.scores)
-
-    def __str__(self) -> str:
-        return (
-            f"{len(self):,} trial{'' if len(self) == 1 else 's'} with a score of at least {self.threshold:g}"
-        )
-
-    def __repr__(self) -> str:
-        return f"<dskv.Hits: {self}>"
-
-    def to_polars(self) -> pl.DataFrame:
-        """Give the hits as a table.
-
-        Returns
-        -------
-        polars.DataFrame
-            A row for each hit: `model`, `segment` and `score`, with `is_target` if there is a key.
-        """
-        columns = {
-            "model": self.models.gather(self.rows),
-            "segment": self.segments.gather(self.columns),
-            "score": self.scores,
-        }
-        if self.is_target is not None:
-            columns["is_target"] = self.is_target
-        return pl.DataFrame(columns)
-
-    def to_pandas(self) -> "pandas.DataFrame":
-        """Return the table of `to_polars` as a pandas frame."""
-        return pandas_frame(self.to_polars())
-
-    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
-        """Write the table of `to_polars`.
-
-        Parameters
-        ----------
-        path
-            A .parquet or .csv file. Any other name gives a table with tabs.
-        overwrite
-            Replace an existing output.
-        """
-        from dskv.io.tables.writing import write_table
-
-        write_table(self.to_polars(), path, overwrite)
-
-
 def search(scores: ScoredTrials, k: int) -> Matches:
     """Find each test's `k` best models, and which of them are right if there is a key."""
     trials = scores.trials
@@ -350,7 +261,7 @@ def best_in_matrix(matrix: Matrix, k: int, triangle: bool) -> Best:
         return _best_by_sorting(matrix, k, triangle)
     keys = np.full((matrix.shape[1], k), kernels.NO_ENTRY)
     floors = np.full(matrix.shape[1], -np.inf, np.float32)
-    screens = matrix.shape[0] >= LEAST_MODELS_A_MATCH * k and _is_worth_screening(matrix)
+    screens = matrix.shape[0] >= LEAST_MODELS_A_MATCH * k and is_worth_screening(matrix)
     for stage in _stages(matrix.shape[0]) if screens else [_Stage(0, 1, 1)]:
         reduction = _TopK(k, triangle, floors, stage, screens)
         aspect = 1 if stage.first else task_aspect(k, triangle)
@@ -362,17 +273,6 @@ def best_in_matrix(matrix: Matrix, k: int, triangle: bool) -> Best:
         floors = np.fmax(kernels.scores_and_rows(keys.min(axis=1))[0], -np.inf)
     keys.sort()
     return Best(*kernels.scores_and_rows(keys[:, ::-1]))
-
-
-def _is_worth_screening(matrix: Matrix) -> bool:
-    if math.prod(matrix.shape) < LEAST_SCREENED_PAIRS:
-        return False
-    blocks = matrix.columns.blocks[:1]
-    return parallel.map(_has_product_form, blocks, shared=(matrix.kernel,), label="set up")[0]
-
-
-def _has_product_form(tests: Block, kernel: Kernel) -> bool:
-    return product_form(kernel, tests[:1], is_model=False) is not None
 
 
 @dataclass(frozen=True)
@@ -526,99 +426,3 @@ def _best_of(candidates: list[np.ndarray], k: int) -> np.ndarray:
     if keys.shape[1] > k:
         keys.partition(-k)
     return np.ascontiguousarray(keys[:, -k:])
-
-
-def search_above(scores: ScoredTrials, threshold: float) -> Hits:
-    """Find every trial whose score reaches `threshold`, and which are targets if there is a key."""
-    if not math.isfinite(threshold):
-        raise InputError(f"a threshold must be a finite number, not {threshold}")
-    warn_of_overlap(scores.source, scores.trials)
-    resolved = ResolvedTrials(scores.source, scores.trials)
-    trials, is_target = resolved.trials, None
-    if isinstance(trials, TrialList):
-        values = scores.to_numpy()
-        chosen = np.flatnonzero(values >= np.float64(threshold))
-        chosen = chosen[np.lexsort((trials.columns[chosen], trials.rows[chosen]))]
-        rows, columns, values = trials.rows[chosen], trials.columns[chosen], values[chosen]
-        if trials.classes is not None:
-            is_target = trials.classes[chosen] == TARGET
-    else:
-        matrix = scores.source.matrix().under(trials.cells)
-        rows, columns, values = above_in_matrix(matrix, threshold, trials.triangle)
-        if trials.has_key:
-            is_target = resolved.grid_key.row_speakers[rows] == resolved.grid_key.column_speakers[columns]
-    order = np.argsort(-values, kind="stable")
-    is_target = None if is_target is None else is_target[order]
-    return Hits(
-        trials.segments, trials.models, rows[order], columns[order], values[order], threshold, is_target
-    )
-
-
-def above_in_matrix(matrix: Matrix, threshold: float, triangle: bool, limit: int = MAX_HITS) -> Entries:
-    """Find the trials that reach `threshold`, by row and then column. More than `limit` is an error."""
-    screens = _is_worth_screening(matrix)
-    reduction = _Above(float(threshold), limit, screens)
-    if math.prod(matrix.shape) > limit:
-        reduction.require_room(_least_hits(matrix, threshold, triangle))
-    _, parts = run_pass(matrix, reduction, "search", triangle, cost=SCREENED_COST if screens else 1)
-    none = Entries(np.empty(0, np.int32), np.empty(0, np.int32), np.empty(0, matrix.dtype))
-    rows, columns, scores = map(np.concatenate, zip(none, *parts, strict=True))
-    order = np.argsort(rows.astype(np.int64) * matrix.shape[1] + columns)
-    return Entries(rows[order], columns[order], scores[order])
-
-
-def _least_hits(matrix: Matrix, threshold: float, triangle: bool) -> float:
-    """A number that the hits are all but sure to exceed, from the scores of random pairs."""
-    cells = math.prod(matrix.shape)
-    count = min(SAMPLE_PAIRS, math.ceil(cells / CELLS_A_SAMPLE))
-    random = np.random.default_rng(0)
-    rows, columns = (random.integers(length, size=count, dtype=np.int32) for length in matrix.shape)
-    is_hit = listed_scores(matrix, rows, columns, Route("embeddings", matrix.shape)) >= np.float64(threshold)
-    if triangle:
-        is_hit &= rows < columns
-    if matrix.cells is not None:
-        is_hit &= matrix.cells.passes(rows, columns)
-    # The root of such a count has a standard deviation of a half.
-    return max(math.sqrt(is_hit.sum()) - 3, 0) ** 2 * cells / count
-
-
-@dataclass(frozen=True)
-class _Above:
-    """The entries that reach the threshold. Each result carries the reduction, for its limit."""
-
-    threshold: float
-    limit: int
-    screens: bool
-
-    def require_room(self, count: float) -> None:
-        if count > self.limit:
-            raise InputError(
-                f"more than {self.limit:,} trials have a score of at least {self.threshold:g}, which is "
-                "too many to hold in memory: raise the threshold, or search for each test's best models"
-            )
-
-    def map(self, tiles: Iterator[Tile]) -> "tuple[_Above, list[tuple[np.ndarray, ...]]]":
-        screen, parts, count = Screen(), [], 0
-        threshold = np.float64(self.threshold)  # In float32 it would be rounded, and might pass a score.
-        for tile in tiles:
-            entries = screen.entries(tile, self.threshold) if self.screens else None
-            if entries is None:
-                dense = tile.dense()
-                cells = np.flatnonzero(dense >= threshold)
-                rows, columns = np.divmod(cells, tile.shape[1])
-                scores = dense.take(cells)
-            else:
-                rows, columns, scores = (values[entries.scores >= threshold] for values in entries)
-            count += len(scores)
-            self.require_room(count)
-            if len(scores):
-                rows, columns = rows + tile.rows.start, columns + tile.columns.start
-                parts.append((rows.astype(np.int32), columns.astype(np.int32), scores))
-        return self, [tuple(map(np.concatenate, zip(*parts, strict=True)))] if parts else []
-
-    @staticmethod
-    def merge(results: "list[tuple[_Above, list]]") -> "tuple[_Above, list[tuple[np.ndarray, ...]]]":
-        reduction = results[0][0]
-        parts = [part for _, found in results for part in found]
-        reduction.require_room(sum(len(scores) for *_, scores in parts))
-        return reduction, parts

@@ -9,7 +9,7 @@ import dskv
 from dskv import kernels
 from dskv.backend.calibration import Calibration
 from dskv.backend.scorers.discriminative import DiscriminativePlda, Quadratic
-from dskv.scoring import screening, search
+from dskv.scoring import hits, screening, search
 from dskv.scoring.scores import source_of
 
 pytestmark = pytest.mark.skipif(not kernels.can_screen(1), reason="this processor has no 8-bit products")
@@ -45,8 +45,9 @@ KINDS += ["whole numbers"]
 @pytest.fixture
 def screens(monkeypatch):
     """Makes small searches screen and run in stages, and lists how many pairs each screen passed."""
-    for name, value in {"LEAST_SCREENED_PAIRS": 0, "LEAST_MODELS_A_MATCH": 0, "SQUARE": 128}.items():
+    for name, value in {"LEAST_MODELS_A_MATCH": 0, "SQUARE": 128}.items():
         monkeypatch.setattr(search, name, value)
+    monkeypatch.setattr(screening, "LEAST_SCREENED_PAIRS", 0)
     monkeypatch.setattr(screening, "RECHECK_SHARE", 10)
     monkeypatch.setattr(screening, "NARROWEST_TILE", 128)
     shares, screened = [], kernels.screened
@@ -90,9 +91,9 @@ def check(scores, k=3):
     threshold = float(np.nanquantile(matrix, 0.998, method="lower"))
     rows, columns = np.nonzero(matrix >= threshold)
     order = np.argsort(-matrix[rows, columns], kind="stable")
-    hits = scores.above(threshold)
-    np.testing.assert_array_equal([hits.rows, hits.columns], [rows[order], columns[order]])
-    np.testing.assert_array_equal(hits.scores, matrix[rows, columns][order])
+    found = scores.above(threshold)
+    np.testing.assert_array_equal([found.rows, found.columns], [rows[order], columns[order]])
+    np.testing.assert_array_equal(found.scores, matrix[rows, columns][order])
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -130,6 +131,22 @@ def test_a_useless_bound_falls_back_to_whole_tiles(screens, monkeypatch):
     assert set(screens) == {1}
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_threshold_may_be_beyond_float32_but_not_missing(screens):
+    scores = dskv.Backend().score(awkward("plain", 300, 1), awkward("plain", 131, 2))
+    assert (len(scores.above(1e300)), len(scores.above(-1e300))) == (0, 300 * 131) and screens
+    with pytest.raises(dskv.InputError, match="a finite number, not None"):
+        scores.above(dskv.Backend().threshold)
+
+
+def test_workers_screen_and_find_the_same(backends, on_two_workers):
+    vectors = dskv.simulate(700, 3, DIM, seed=3)
+    with on_two_workers():
+        scores = backends["calibrated"].score(vectors)
+        assert screening.is_worth_screening(source_of(scores).matrix())
+        check(scores)
+
+
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("dim", [1, 6, 300])
 def test_no_pair_is_dropped_at_a_cut_that_equals_its_product(kind, dim):
@@ -146,14 +163,14 @@ def test_no_pair_is_dropped_at_a_cut_that_equals_its_product(kind, dim):
 
 def test_too_many_hits_are_refused_by_a_sample_or_by_the_count(monkeypatch):
     matrix = source_of(dskv.Backend().score(awkward("plain", 1100, 1), awkward("plain", 600, 2))).matrix()
-    count = len(search.above_in_matrix(matrix, 0.5, False).scores)
-    assert len(search.above_in_matrix(matrix, 0.5, False, count).scores) == count
+    count = len(hits.above_in_matrix(matrix, 0.5, False).scores)
+    assert len(hits.above_in_matrix(matrix, 0.5, False, count).scores) == count
     with pytest.raises(dskv.InputError, match=f"more than {count - 1:,} trials .* raise the threshold"):
-        search.above_in_matrix(matrix, 0.5, False, count - 1)
-    monkeypatch.setattr(search, "CELLS_A_SAMPLE", 100)
-    monkeypatch.setattr(search, "run_pass", None)
+        hits.above_in_matrix(matrix, 0.5, False, count - 1)
+    monkeypatch.setattr(hits, "CELLS_A_SAMPLE", 100)
+    monkeypatch.setattr(hits, "run_pass", None)
     with pytest.raises(dskv.InputError, match="more than 1,000 trials"):
-        search.above_in_matrix(matrix, 0, False, 1000)
+        hits.above_in_matrix(matrix, 0, False, 1000)
 
 
 def test_the_command_and_a_list_give_the_pairs_above_a_score(cli, tmp_path):
