@@ -96,7 +96,7 @@ class Gallery:
     """
 
     def __init__(self, backend: BackendParts) -> None:
-        if not isinstance(backend, BackendParts):
+        if not hasattr(backend, "scorer"):
             raise InputError(
                 f"a gallery needs a back end, not {type(backend).__name__}: dskv.load opens a saved one"
             )
