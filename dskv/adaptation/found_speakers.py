@@ -1,7 +1,7 @@
 """The result of `find_speakers`."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
@@ -10,6 +10,10 @@ from dskv.io.files import suffix
 from dskv.io.labels import write_pairs
 from dskv.io.locations import PathLike
 from dskv.io.tables.writing import write_table
+from dskv.reports.table import pandas_frame
+
+if TYPE_CHECKING:
+    import pandas
 
 TABLE_SUFFIXES = (".tsv", ".csv", ".parquet")
 
@@ -110,6 +114,10 @@ class FoundSpeakers:
         return pl.DataFrame(
             {"segment": self.segments, "speaker": self.speakers, "confidence": self.confidence}
         )
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """Return the table of `to_polars` as a pandas frame."""
+        return pandas_frame(self.to_polars())
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write the labels.

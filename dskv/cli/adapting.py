@@ -6,6 +6,7 @@ from dskv.adaptation import adapting, comparing, finding
 from dskv.cli.common import Overwriting, Printing, StoreOutput, logger
 from dskv.cli.signatures import Keywords, KeywordsOf
 from dskv.inputs.types import EmbeddingsLike, OutputPath
+from dskv.io.output.atomic import together
 from dskv.options import Option
 
 
@@ -46,12 +47,14 @@ def find_speakers(
         Where to write each segment's confidence, from 0 to 1, in the layout of an utt2spk.
     """
     found = finding.find_speakers(**options)
-    if output is not None:
-        found.save(output, overwrite=overwriting.overwrite)
-        logger.info("wrote the speakers to %s", output)
-    if confidence is not None:
-        found.save_confidence(confidence, overwrite=overwriting.overwrite)
-        logger.info("wrote the confidences to %s", confidence)
+    with together():
+        if output is not None:
+            found.save(output, overwrite=overwriting.overwrite)
+        if confidence is not None:
+            found.save_confidence(confidence, overwrite=overwriting.overwrite)
+    for name, path in (("speakers", output), ("confidences", confidence)):
+        if path is not None:
+            logger.info("wrote the %s to %s", name, path)
     printing.show(found)
 
 

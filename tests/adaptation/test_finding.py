@@ -133,6 +133,15 @@ def test_the_command_writes_labels_that_training_reads(tmp_path, monkeypatch, cl
     assert dskv.read_embeddings("x.scp", metadata="all.tsv")["speaker"].values[-1] == "spk12"
 
 
+def test_the_command_writes_both_files_or_neither(tmp_path, monkeypatch, cli):
+    monkeypatch.chdir(tmp_path)
+    data = dskv.embeddings(voices([3, 3])[0], ids=[f"call {number}" for number in range(6)])
+    dskv.save_embeddings(data, "x.zarr")
+    assert "cannot hold 'call 0'" in cli.error("find-speakers", "x.zarr", "-o", "a.tsv", "--confidence", "b")
+    assert [path.name for path in tmp_path.iterdir()] == ["x.zarr"]
+    assert dskv.find_speakers(data).to_pandas()["speaker"].tolist() == ["spk1"] * 3 + ["spk2"] * 3
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [({"speakers": 7}, "more than the number of vectors"), ({"threshold": np.nan}, "must be a number")],
