@@ -37,6 +37,12 @@ def nearest_others(points: Prepared, count: int) -> Best:
     return Best(np.take_along_axis(scores, rows, 1), rows)
 
 
+def nearest_among(candidates: np.ndarray, points: np.ndarray, count: int) -> Best:
+    """Return the `count` candidates whose products with each point are highest, best first."""
+    matrix = Matrix(PairKernel(), as_side(Prepared(candidates)), as_side(Prepared(points)))
+    return best_in_matrix(matrix, count, triangle=False)
+
+
 def nearest_points(points: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Return each float32 point's `count` nearest others and their squared distances, nearest first."""
     squares = np.einsum("ij,ij->i", points, points, dtype=np.float64)

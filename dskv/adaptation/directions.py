@@ -5,18 +5,15 @@ from typing import ClassVar
 
 import numpy as np
 
-from dskv.adaptation.clustering import as_side
+from dskv.adaptation.clustering import nearest_among
 from dskv.adaptation.covariances import Covariances
-from dskv.adaptation.widening import generative_part, widened
+from dskv.adaptation.widening import generative_part, weighted_transform, widened
 from dskv.backend.backend import Backend
-from dskv.backend.prepared import PairKernel, Prepared
 from dskv.backend.scorers.plda import Plda
 from dskv.backend.statistics import gather_statistics
 from dskv.backend.training_data import transformed_vectors
 from dskv.backend.transforms import Chain, Rescale, Transform, project, squared_lengths
 from dskv.data.embeddings import Embeddings
-from dskv.engine.tiles import Matrix
-from dskv.scoring.search import best_in_matrix
 
 SAMPLE_VECTORS = 500
 # Whitening adds a typical variance to each direction's, and this many more for each dimension per vector.
@@ -84,10 +81,8 @@ def covering(chain: Chain, source: Plda, embeddings: Embeddings) -> Plda:
 
 
 def _in_plda(chain: Chain, source: Plda, embeddings: Embeddings) -> Directions:
-    """Weigh each dimension of the PLDA's space as its score does."""
     plda = covering(chain, source, embeddings)
-    weights = np.sqrt(plda.psi / (1 + 2 * plda.psi))
-    return replace(_projected(embeddings, chain, plda.mean, plda.transform * weights[:, None]), by_plda=True)
+    return replace(_projected(embeddings, chain, plda.mean, weighted_transform(plda)), by_plda=True)
 
 
 def _projected(embeddings: Embeddings, chain: Chain, mean: np.ndarray, matrix: np.ndarray) -> Directions:
@@ -107,9 +102,8 @@ def _sampled_rows(count: int) -> np.ndarray:
 def _contrast(directions: Directions) -> float:
     """Return by how many deviations a vector's nearest neighbour stands out, on average."""
     vectors = directions.vectors
-    sides = as_side(Prepared(vectors)), as_side(Prepared(vectors[_sampled_rows(len(vectors))]))
     # The best of all is the vector itself.
-    nearest = best_in_matrix(Matrix(PairKernel(), *sides), 2, triangle=False).scores[:, 1]
+    nearest = nearest_among(vectors, vectors[_sampled_rows(len(vectors))], 2).scores[:, 1]
     return float(nearest.mean()) / directions.deviation
 
 

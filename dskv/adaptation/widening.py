@@ -23,6 +23,11 @@ def generative_part(backend: Backend) -> Plda | None:
     return scorer if isinstance(scorer, Plda) else None
 
 
+def weighted_transform(plda: Plda) -> np.ndarray:
+    """Return the PLDA's transform, scaled so that a dot product weighs each dimension as its score does."""
+    return plda.transform * np.sqrt(plda.psi / (1 + 2 * plda.psi))[:, None]
+
+
 def widened(model: Covariances, data: Statistics, between_share: float) -> Plda:
     """Return the model at the data's mean, with the variance that it lacks shared between B and W.
 

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from dskv.adaptation.clustering import components
-from dskv.adaptation.widening import generative_part
+from dskv.adaptation.widening import generative_part, weighted_transform
 from dskv.auditing.checks import FEWEST_SPEAKERS, Checks
 from dskv.auditing.duplicates import Duplicates
 from dskv.auditing.findings import Audit, FindingKind
@@ -162,8 +162,7 @@ def _space_of(model: BackendLike | None, embeddings: Embeddings) -> Chain:
     plda = generative_part(backend)
     if plda is None:
         return backend.chain
-    weights = np.sqrt(plda.psi / (1 + 2 * plda.psi))
-    return *backend.chain, Projection("plda", plda.mean, weights[:, None] * plda.transform)
+    return *backend.chain, Projection("plda", plda.mean, weighted_transform(plda))
 
 
 def _points(embeddings: Embeddings, chain: Chain) -> np.ndarray:

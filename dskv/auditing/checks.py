@@ -6,9 +6,11 @@ import numpy as np
 import polars as pl
 from scipy.special import logsumexp
 
+from dskv.adaptation.clustering import nearest_among, nearest_others
 from dskv.auditing.findings import FindingKind, findings_table
-from dskv.auditing.labelled import LEAST_SHARE, LabelledSet, count_distinct, directions, dots, nearest_of
+from dskv.auditing.labelled import LEAST_SHARE, NEAREST, LabelledSet, count_distinct, directions, dots
 from dskv.auditing.suspicion import PRIOR_LOG_ODDS, OnePerson, Usual, fisher
+from dskv.backend.prepared import Prepared
 from dskv.engine.vectors import GroupSums
 from dskv.scoring.search import Best
 
@@ -41,7 +43,7 @@ class Checks:
         labelled = self.labelled
         own_level = self.one_person.level(1, labelled.own_sessions)
         for_own = self.one_person.log_ratio(fisher(labelled.own_cosines), own_level, self.two_people)
-        nearest = nearest_of(self.means, labelled.points)
+        nearest = nearest_among(self.means, labelled.points, NEAREST)
         levels = self.one_person.level(1, labelled.session_counts)[nearest.rows]
         for_others = self.one_person.log_ratio(fisher(nearest.scores), levels, self.two_people)
         for_others -= math.log(len(self.means) - 1)
@@ -103,7 +105,7 @@ class Checks:
         )
         means = self.means.copy()
         means[wrong.groups[has_others]] = directions(labelled.sums[wrong.groups] - wrong.sums)[has_others]
-        pairs = self._same_person("same-person", labelled, nearest_of(means))
+        pairs = self._same_person("same-person", labelled, nearest_others(Prepared(means), NEAREST))
         lower, higher = (
             pl.min_horizontal("speaker", "other_speaker"),
             pl.max_horizontal("speaker", "other_speaker"),
@@ -112,7 +114,7 @@ class Checks:
 
     def shared_speakers(self, other: LabelledSet) -> pl.DataFrame:
         """Find the speakers of an `other` set who are also in this one."""
-        return self._same_person("in-both", other, nearest_of(self.means, directions(other.sums)))
+        return self._same_person("in-both", other, nearest_among(self.means, directions(other.sums), NEAREST))
 
     def _looseness(self, labelled: LabelledSet) -> np.ndarray:
         """How much less than usual each speaker's segments are alike, or zero.

@@ -10,10 +10,11 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from dskv.adaptation.clustering import components
+from dskv.adaptation.clustering import components, nearest_others
 from dskv.auditing.findings import findings_table
-from dskv.auditing.labelled import LabelledSet, nearest_of
+from dskv.auditing.labelled import NEAREST, LabelledSet
 from dskv.auditing.suspicion import Usual, fisher
+from dskv.backend.prepared import Prepared
 
 # A duplicate lies so many standard deviations beyond the usual nearest neighbour, within these limits.
 DEVIATIONS = 4
@@ -39,7 +40,7 @@ class Duplicates:
     @classmethod
     def among(cls, points: np.ndarray) -> "Duplicates":
         """Find the duplicates among some unit vectors, in one pass over all pairs."""
-        nearest = nearest_of(points)
+        nearest = nearest_others(Prepared(points), NEAREST)
         ordinary = np.where(nearest.scores < LIKELY_COSINE, nearest.scores, nearest.scores[:, -1:])
         usual = Usual.of(fisher(ordinary.max(axis=1)))
         threshold = np.clip(math.tanh(usual.level + DEVIATIONS * usual.spread), LOWEST_COSINE, SURE_COSINE)

@@ -7,14 +7,11 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from dskv.adaptation.clustering import as_side
-from dskv.backend.prepared import PairKernel, Prepared
 from dskv.backend.transforms import squared_lengths
 from dskv.engine import parallel
-from dskv.engine.tiles import Matrix
 from dskv.engine.vectors import REDUCTION_ROWS, GroupSums, map_rows
-from dskv.scoring.search import Best, best_in_matrix
 
+# Each segment and each speaker is compared with so many of its nearest neighbours.
 NEAREST = 4
 # Steps of the power method towards a label's widest direction, and of 2-means from the halves that it gives.
 POWER_STEPS = 4
@@ -80,13 +77,6 @@ class LabelledSet:
     def typical_ids(self, speakers: np.ndarray, among: np.ndarray | bool = True) -> pl.Series:
         """Return the segment of each of these speakers, `among` some, that is most like the others."""
         return self.ids.gather(_highest(np.where(among, self.own_cosines, -np.inf), self.speakers)[speakers])
-
-
-def nearest_of(candidates: np.ndarray, points: np.ndarray | None = None) -> Best:
-    """Return the nearest few of some unit vectors to each of the `points`, or else to each other."""
-    side = as_side(Prepared(candidates))
-    tests = side if points is None else as_side(Prepared(points))
-    return best_in_matrix(Matrix(PairKernel(), side, tests), NEAREST, triangle=points is None)
 
 
 def directions(sums: np.ndarray) -> np.ndarray:
