@@ -1,6 +1,7 @@
 from .best import NO_ENTRY, Pools, push_listed, push_tile, scores_and_rows
 from .compile import uniform
 from .counting import (
+    MARKED_RUNS,
     NAN_BUCKETS,
     RANGE_BITS,
     STRETCHES,
@@ -42,7 +43,7 @@ from .screening import LEAST_SLACK, SLACK, Bytes, Frame, as_bytes, can_screen, f
 from .selection import WORD_BITS, moments_at, top_moments, top_places
 from .signal import linear_prediction_cepstra, window_ranks, windowed_frames
 from .symmetric import Cholesky, add_product, pack_triangle, packed_size
-from .tallies import add_errors, count_pairs, merge_counts, weigh_pairs
+from .tallies import add_errors, count_pairs, count_tile_pairs, merge_counts, weigh_pairs
 from .text_table import Texts, TextTable
 
 __all__ = [
@@ -52,6 +53,7 @@ __all__ = [
     "INTEGER_RUN",
     "IN_TURN",
     "LEAST_SLACK",
+    "MARKED_RUNS",
     "NAN_BUCKETS",
     "NO_ENTRY",
     "RANGE_BITS",
@@ -84,6 +86,7 @@ __all__ = [
     "can_screen",
     "convex_vertices",
     "count_pairs",
+    "count_tile_pairs",
     "dense_overlaps",
     "dense_products",
     "divide_by_totals",

@@ -3,9 +3,14 @@
 A NaN score marks an entry that is no trial of the class being counted.
 """
 
-import numpy as np
+from typing import Any
 
-from dskv.kernels.compile import kernel
+import numpy as np
+from numba.core import types
+from numba.extending import intrinsic
+
+from dskv.kernels.compile import kernel, prefetch
+from dskv.kernels.flags import find_flagged, flag_buffers
 from dskv.kernels.losses import ZERO, exp_decay, log1p
 
 STRIP = 1024
@@ -15,6 +20,11 @@ RANGE_BITS = 18
 NAN_BUCKETS = 64
 # The number of stretches of equal buckets in an even histogram.
 STRETCHES = 4
+# Scores are sifted in strips of this many, and so many of them fill a line of the cache.
+SIFTED, LINE = 2048, 16
+# The marked buckets are covered by this many runs. While those hold few of a strip's scores, reading their
+# marks afterwards is quicker than noting every score's.
+MARKED_RUNS, FEW_NEAR_MARKS = 4, SIFTED // 16
 
 
 @kernel()
@@ -109,51 +119,89 @@ def gather_class(scores: np.ndarray, classes: np.ndarray, class_code: int, gathe
     return int(count)
 
 
+@intrinsic
+def _fetch(typing: Any, values: Any, place: Any) -> Any:
+    """Start to read a value into the cache. The place may lie past the end."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        first = context.make_array(values)(context, builder, arguments[0]).data
+        prefetch(builder, builder.gep(first, [arguments[1]]))
+
+    return types.void(values, types.intp), generate
+
+
+@kernel()
+def _add_cells(
+    strip: np.ndarray, cells: np.ndarray, entries: np.ndarray, wraps: np.ndarray, marks: np.ndarray | None
+) -> None:
+    """Count a strip's cells, and note their `marks` if those are wanted. Meanwhile, fetch the next strip."""
+    for line in range(0, len(strip), LINE):
+        _fetch(strip, SIFTED + line)
+        for member in range(LINE):
+            at = np.uint64(line + member)
+            cell = cells[at]
+            entry = np.uint8(entries[cell] + 2)
+            entries[cell] = entry
+            if entry < 2:
+                wraps[cell] += 1
+            if marks is not None:
+                marks[at] = entry
+
+
 @kernel()
 def sift(
     scores: np.ndarray,
     conditions: np.ndarray | None,
     lines: np.ndarray,
     stretches: np.ndarray,
+    marked_runs: np.ndarray,
     table: np.ndarray,
+    carries: np.ndarray,
     kept: np.ndarray,
     kept_conditions: np.ndarray,
 ) -> int:
     """Count the scores by condition and bucket, and copy to `kept` those whose entry is marked.
 
-    An entry of `table` is twice its count plus its mark, so a score costs one access to it. With one
-    condition, `conditions` is None, which numba compiles separately. Returns the number kept.
+    An entry of `table` is one byte, so that the table stays in the cache: twice its count plus its mark. Each
+    time that it wraps around, its entry of `carries` gains 1. `marked_runs` has the starts and the lengths of
+    runs of buckets that hold all the marks. With one condition, `conditions` is None, which numba compiles
+    separately. Returns the number kept.
     """
-    entries, width = table.reshape(-1), np.uint64(table.shape[1])
-    buckets, marks = np.empty(STRIP, np.uint32), np.zeros(STRIP, np.uint8)
-    eights = marks.view(np.uint64)
+    starts, lengths = (
+        (marked_runs[0, 0], marked_runs[0, 1], marked_runs[0, 2], marked_runs[0, 3]),
+        (marked_runs[1, 0], marked_runs[1, 1], marked_runs[1, 2], marked_runs[1, 3]),
+    )
+    entries, wraps, width = table.reshape(-1), carries.reshape(-1), np.uint32(table.shape[1])
+    cells = np.empty(SIFTED + LINE, np.uint32)
+    flags, places = flag_buffers(SIFTED)
     count = np.uint64(0)
-    for start in range(0, len(scores), STRIP):
-        strip = scores[start : start + STRIP]
-        if conditions is not None:
-            own = conditions[start : start + STRIP]
+    for start in range(0, len(scores), SIFTED):
+        strip = scores[start : start + SIFTED]
         if len(stretches):
-            find_even_buckets(strip, stretches, buckets)
+            find_even_buckets(strip, stretches, cells)
         else:
-            find_buckets(strip, lines, buckets)
+            find_buckets(strip, lines, cells)
+        n_near = np.uint32(0)
         for place in range(len(strip)):
-            cell = np.uint64(buckets[place])
+            is_near = False
+            for run in range(MARKED_RUNS):
+                is_near |= np.uint32(cells[place] - starts[run]) < lengths[run]
+            flags[place] = is_near
+            n_near = np.uint32(n_near + np.uint32(is_near))
+        if conditions is not None:
+            own = conditions[start : start + SIFTED]
+            for place in range(len(strip)):
+                cells[place] += own[place] * width
+        cells[len(strip) : len(strip) + LINE] = 0  # The last line is filled up as if with NaNs.
+        if n_near <= FEW_NEAR_MARKS:
+            _add_cells(strip, cells, entries, wraps, None)
+        else:
+            _add_cells(strip, cells, entries, wraps, flags)
+        for place in find_flagged(flags, len(strip), places):
+            kept[count] = strip[place]
             if conditions is not None:
-                cell += own[place] * width
-            entry = entries[cell] + 2
-            entries[cell] = entry
-            marks[place] = entry
-        marks[len(strip) :] = 0
-        # Few scores are marked, so eight share one test.
-        for group in range(len(eights)):
-            if eights[group] & np.uint64(0x0101010101010101):
-                for member in range(8):
-                    at = np.uint64(8 * group + member)
-                    within = min(at, np.uint64(len(strip) - 1))
-                    kept[count] = strip[within]
-                    if conditions is not None:
-                        kept_conditions[count] = own[within]
-                    count += np.uint64(marks[at] & 1)
+                kept_conditions[count] = own[place]
+            count += np.uint64(entries[cells[place]] & 1)
     return int(count)
 
 
@@ -225,16 +273,22 @@ def join_speakers(
 
     `order` sorts the columns by their speakers, which gives `ascending`.
     """
-    runs = np.empty((len(row_speakers), 2), np.int64)
-    total = 0
-    for row, speaker in enumerate(row_speakers):
-        runs[row, 0] = _at_most(ascending, 0, len(ascending), speaker - 1)
-        runs[row, 1] = _at_most(ascending, 0, len(ascending), speaker)
-        total += runs[row, 1] - runs[row, 0]
+    runs = np.zeros((2, len(row_speakers)), np.uint32)
+    # Binary searches for where each row's speaker starts and ends, in step so that none waits or guesses.
+    size = len(ascending)
+    while size:
+        half = np.uint32(max(size >> 1, 1))
+        for end in range(2):
+            found = runs[end]
+            for row in range(len(row_speakers)):
+                is_before = ascending[np.uint32(found[row] + half - 1)] < np.int32(row_speakers[row] + end)
+                found[row] += half * np.uint32(is_before)
+        size -= half
+    total = np.int64((runs[1] - runs[0]).sum())
     rows, columns = np.empty(total, np.intp), np.empty(total, np.intp)
     count = np.uint64(0)
-    for row in range(len(runs)):
-        for column in order[runs[row, 0] : runs[row, 1]]:
+    for row in range(len(row_speakers)):
+        for column in order[runs[0, row] : runs[1, row]]:
             rows[count], columns[count] = row, column
             count += np.uint64(column > row + diagonal)
     return rows[:count], columns[:count]

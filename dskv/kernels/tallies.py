@@ -6,6 +6,7 @@ A NaN score marks an entry that is no trial of the class being counted.
 import numpy as np
 
 from dskv.kernels.compile import kernel
+from dskv.kernels.flags import find_flagged, flag_buffers
 
 STRIP = 1024
 
@@ -31,7 +32,6 @@ def count_pairs(
     row_units, column_units = units
     cells = np.empty(STRIP, np.uint32)
     reached = np.empty(STRIP + 1, scores.dtype)
-    steps = np.empty(STRIP, np.uint32)
     count = np.uint64(0)
     # Each step is a loop of its own over a strip, so that none has a branch to guess.
     for start in range(0, len(scores), STRIP):
@@ -48,18 +48,73 @@ def count_pairs(
             kept += np.uint64(score >= grid[0])
         for place in range(len(loss)):
             totals[cells[place], 1] += loss[place] if strip[place] == strip[place] else 0.0
-        # A binary search of the grid, for all the kept scores in step.
-        steps[:] = 0
-        size = np.uint32(len(grid))
-        while size > 1:
-            half = np.uint32(size >> 1)
-            for place in range(kept):
-                steps[place] += half * np.uint32(grid[np.uint32(steps[place] + half)] <= reached[place])
-            size -= half
-        for place in range(kept):
-            codes[first + place] = codes[first + place] * len(grid) + steps[place]
+        _add_steps(reached[:kept], grid, codes[first:])
         count += kept
     return int(count)
+
+
+@kernel()
+def count_tile_pairs(
+    scores: np.ndarray,
+    losses: np.ndarray,
+    units: tuple[np.ndarray, np.ndarray],
+    grid: np.ndarray,
+    totals: np.ndarray,
+    codes: np.ndarray,
+) -> int:
+    """The same as `count_pairs` for a flattened tile with one condition, given its rows' and columns' units.
+
+    It counts the cells by their units, and then visits only those that reach the grid or are no trials.
+    """
+    row_units, column_units = units
+    width, lowest = len(column_units), grid[0]
+    widths = np.bincount(column_units)
+    for unit, height in enumerate(np.bincount(row_units)):
+        for other in range(len(widths) if height else 0):
+            totals[_pair(unit, other), 0] += height * widths[other]
+    flags, places = flag_buffers(width)
+    reached = np.empty(width, scores.dtype)
+    count = np.uint64(0)
+    for row, unit in enumerate(row_units):
+        line, loss = scores[row * width : (row + 1) * width], losses[row * width : (row + 1) * width]
+        for column in range(len(loss)):
+            totals[_pair(unit, column_units[column]), 1] += (
+                loss[column] if line[column] == line[column] else 0.0
+            )
+        for column in range(width):
+            flags[column] = not line[column] < lowest
+        kept = np.uint64(0)
+        for place in find_flagged(flags, width, places):
+            cell, score = _pair(unit, column_units[place]), line[place]
+            if score == score:
+                codes[count + kept], reached[kept] = cell, score
+                kept += np.uint64(1)
+            else:
+                totals[cell, 0] -= 1
+        _add_steps(reached[:kept], grid, codes[count:])
+        count += kept
+    return int(count)
+
+
+@kernel()
+def _add_steps(scores: np.ndarray, grid: np.ndarray, codes: np.ndarray) -> None:
+    """Turn the scores' cells into their codes, by a binary search of the grid for all of them in step."""
+    steps = np.zeros(len(scores), np.uint32)
+    size = np.uint32(len(grid))
+    while size > 1:
+        half = np.uint32(size >> 1)
+        for place in range(len(scores)):
+            steps[place] += half * np.uint32(grid[np.uint32(steps[place] + half)] <= scores[place])
+        size -= half
+    for place in range(len(scores)):
+        codes[place] = codes[place] * len(grid) + steps[place]
+
+
+@kernel()
+def _pair(one: int, other: int) -> np.uint64:
+    """The number of the pair of units high >= low, which is `high * (high + 1) / 2 + low`."""
+    high = np.int32((one + other + abs(one - other)) >> 1)  # The maximum, without a branch.
+    return np.uint64((high * (high + 1) >> 1) + (one + other - high))
 
 
 @kernel()
@@ -72,14 +127,12 @@ def _cells(
     n_conditions: int,
     cells: np.ndarray,
 ) -> None:
-    """Number the cells. The pair of units high >= low is `high * (high + 1) / 2 + low`."""
+    """Number the cells."""
     for place in range(len(rows)):
         cells[place] = row_units[np.uint32(rows[place])]
     if len(column_units):
         for place in range(len(rows)):
-            one, other = np.int32(cells[place]), column_units[np.uint32(columns[place])]
-            high = np.int32((one + other + abs(one - other)) >> 1)  # The maximum, without a branch.
-            cells[place] = (high * (high + 1) >> 1) + (one + other - high)
+            cells[place] = _pair(np.int32(cells[place]), column_units[np.uint32(columns[place])])
     for place in range(len(rows)):
         cells[place] = cells[place] * n_conditions + conditions[place]
 

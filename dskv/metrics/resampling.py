@@ -150,23 +150,36 @@ class PairCounter:
     def add(self, trials: IndexedScores) -> None:
         """Count the class's trials of one piece."""
         plan, scores = self.plan, trials.scores
-        losses = log_losses(scores, self.class_code) if plan.bayes_thresholds else scores[:0]
         places = trials.rows, trials.columns, trials.conditions
         units = plan.units.rows, NO_UNITS if self.class_code == TARGET else plan.units.columns
         codes = np.empty(len(scores) + 1, np.int64)
         n_codes = kernels.count_pairs(
-            scores, losses, places, units, plan.n_conditions, plan.grid, self.totals, codes
+            scores, self._losses(scores), places, units, plan.n_conditions, plan.grid, self.totals, codes
         )
-        # Narrow codes sort in half the time.
-        self.pending.append(codes[:n_codes].astype(np.min_scalar_type(len(self.totals) * len(plan.grid))))
-        if sum(map(len, self.pending)) > max(KEPT_CODES, len(self.codes)):
-            self._merge_pending()
+        self._keep(codes[:n_codes])
+
+    def add_tile(self, scores: np.ndarray, rows: slice, columns: slice) -> None:
+        """Count the non-targets of a flattened tile with one condition. It is several times quicker."""
+        plan = self.plan
+        units = kernels.uniform(plan.units.rows[rows]), kernels.uniform(plan.units.columns[columns])
+        codes = np.empty(len(scores), np.int64)
+        n_codes = kernels.count_tile_pairs(scores, self._losses(scores), units, plan.grid, self.totals, codes)
+        self._keep(codes[:n_codes])
 
     def finish(self) -> PairCounts:
         """The counts of all the pieces."""
         if self.pending:
             self._merge_pending()
         return PairCounts(self.totals, self.codes, self.counts)
+
+    def _losses(self, scores: np.ndarray) -> np.ndarray:
+        return log_losses(scores, self.class_code) if self.plan.bayes_thresholds else scores[:0]
+
+    def _keep(self, codes: np.ndarray) -> None:
+        # Narrow codes sort in half the time.
+        self.pending.append(codes.astype(np.min_scalar_type(len(self.totals) * len(self.plan.grid))))
+        if sum(map(len, self.pending)) > max(KEPT_CODES, len(self.codes)):
+            self._merge_pending()
 
     def _merge_pending(self) -> None:
         codes, counts = np.unique(np.concatenate(self.pending), return_counts=True)

@@ -25,6 +25,8 @@ FEW_THRESHOLDS = 1 << 20
 MOST_ENTRIES, BUCKETS_FOR_EACH_THRESHOLD = 1 << 20, 4
 # Scores are sifted this many at a time, and those set aside are placed once they are as many.
 BATCH = 1 << 20
+# A stretch without a threshold is worth skipping if it has this share of the buckets.
+WIDE_GAP = 1 / 100
 
 
 class Ranks(NamedTuple):
@@ -121,12 +123,13 @@ class _Lookup:
 class Sieve:
     """The buckets and the thresholds of a pass. All of its tasks share one.
 
-    `marks` is 1 for each bucket that holds a threshold. `pooled` finds a score's place among all the
-    thresholds. With several conditions, `own` finds that among those of its condition.
+    `marks` is 1 for each bucket that holds a threshold, and `marked_runs` cover those. `pooled` finds a
+    score's place among all the thresholds. With several conditions, `own` finds that among its condition's.
     """
 
     buckets: Buckets
     marks: np.ndarray
+    marked_runs: np.ndarray
     n_conditions: int
     pooled: _Lookup
     own: _Lookup | None
@@ -134,10 +137,11 @@ class Sieve:
     @classmethod
     def of(cls, buckets: Buckets, thresholds: np.ndarray, by_condition: list[np.ndarray]) -> "Sieve":
         """The sieve for some distinct target scores, and for those of them that each condition has."""
-        marks = np.zeros(buckets.count, np.uint32)
+        marks = np.zeros(buckets.count, np.uint8)
         marks[buckets.find(thresholds)] = 1
         own = _Lookup.of(by_condition, thresholds) if len(by_condition) > 1 else None
-        return cls(buckets, marks, len(by_condition), _Lookup.of([thresholds], thresholds), own)
+        pooled = _Lookup.of([thresholds], thresholds)
+        return cls(buckets, marks, _covering_runs(marks), len(by_condition), pooled, own)
 
     def gaps_by_pool(self, tallies: tuple[Tally, ...]) -> list[np.ndarray]:
         """The counts of the scores that were set aside, from the total of the rankers' tallies.
@@ -151,14 +155,24 @@ class Sieve:
         return gaps
 
 
+def _covering_runs(marks: np.ndarray) -> np.ndarray:
+    """The starts and the lengths of runs that hold all the marks. They skip the lowest of the wide gaps."""
+    runs = np.zeros((2, kernels.MARKED_RUNS), np.uint32)
+    if len(marked := np.flatnonzero(marks)):
+        breaks = np.flatnonzero(np.diff(marked) > WIDE_GAP * len(marks))[: kernels.MARKED_RUNS - 1]
+        firsts, lasts = marked[np.append(0, breaks + 1)], marked[np.append(breaks, -1)]
+        runs[:, : len(firsts)] = firsts, lasts + 1 - firsts
+    return runs
+
+
 class Ranker:
     """One task's counts of one class. `weights` has the weight of each condition's trials when equalised."""
 
     def __init__(self, sieve: Sieve, weights: np.ndarray) -> None:
         self.sieve = sieve
         self.weights = weights
-        # Twice each count, plus the bucket's mark. A task has at most 2**30 trials, so that fits.
         self.table = np.tile(sieve.marks, (sieve.n_conditions, 1))
+        self.carries = np.zeros(self.table.shape, np.uint32)
         self.kept = np.empty(2 * BATCH, sieve.pooled.thresholds.dtype)
         self.kept_conditions = np.empty(0 if sieve.own is None else len(self.kept), CONDITION_TYPE)
         self.n_kept = 0
@@ -167,20 +181,24 @@ class Ranker:
 
     def add(self, scores: np.ndarray, conditions: np.ndarray | None) -> None:
         """Count some scores. A NaN is no trial. `conditions` is None if there is only one."""
-        buckets = kernels.uniform(self.sieve.buckets.lines), kernels.uniform(self.sieve.buckets.stretches)
+        sieve = self.sieve
+        arrays = map(kernels.uniform, (sieve.buckets.lines, sieve.buckets.stretches, sieve.marked_runs))
+        fixed = *arrays, self.table, self.carries
         for part in spans(len(scores), BATCH):
             own = None if conditions is None else conditions[part]
             room = self.kept[self.n_kept :], self.kept_conditions[self.n_kept :]
-            self.n_kept += kernels.sift(scores[part], own, *buckets, self.table, *room)
+            self.n_kept += kernels.sift(scores[part], own, *fixed, *room)
             if self.n_kept >= BATCH:
                 self._place_kept()
 
     def finish(self) -> tuple[np.ndarray, tuple[Tally, ...]]:
         """The histogram by (condition, bucket), and the tallies for `Sieve.gaps_by_pool`."""
         self._place_kept()
-        self.table >>= 1
-        self.table[:, : kernels.NAN_BUCKETS] = 0
-        return self.table, tuple(self.tallies)
+        histogram = self.carries  # A task has at most 2**30 trials, so its counts fit.
+        histogram <<= 7
+        histogram += self.table >> 1
+        histogram[:, : kernels.NAN_BUCKETS] = 0
+        return histogram, tuple(self.tallies)
 
     def _place_kept(self) -> None:
         sieve, scores = self.sieve, self.kept[: self.n_kept]

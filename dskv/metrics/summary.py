@@ -10,7 +10,10 @@ from dskv.engine import parallel
 from dskv.metrics.decisions import ClassDecisions, DecisionCounter, DecisionPlan
 from dskv.metrics.details import DetailsPlan, GatheredDetails
 from dskv.metrics.resampling import PairCounter, PairCounts, PairPlan
-from dskv.metrics.streams import Piece
+from dskv.metrics.streams import Piece, TilePiece
+
+# A tile's kernel has a cost for each row, which needs this many columns to repay it.
+NARROWEST_TILE = 64
 
 
 class Summary(TypedDict, total=False):
@@ -45,17 +48,21 @@ class Summarise:
             decision_counter = DecisionCounter(self.decision_plan)
         for piece in pieces:
             indexed = cache(piece.indexed)
-            targets, nontargets = indexed(TARGET), indexed(NONTARGET)
             if self.decision_plan:
                 for code in self.decision_plan.classes:
                     decision_counter.add(code, indexed(code))
             if self.pair_plan:
-                target_counter.add(targets)
-                nontarget_counter.add(nontargets)
+                target_counter.add(indexed(TARGET))
+                if isinstance(piece, TilePiece) and self._counts_by_tile(piece):
+                    is_indexed = self.decision_plan or self.details_plan
+                    scores = indexed(NONTARGET).scores if is_indexed else piece.scores(NONTARGET)
+                    nontarget_counter.add_tile(scores, piece.tile.rows, piece.tile.columns)
+                else:
+                    nontarget_counter.add(indexed(NONTARGET))
                 if spoof_counter:
                     spoof_counter.add(indexed(SPOOF))
             if self.details_plan:
-                summary["details"].add(self.details_plan, targets, nontargets)
+                summary["details"].add(self.details_plan, indexed(TARGET), indexed(NONTARGET))
                 if self.details_plan.spoof_share:
                     summary["details"].add_spoofs(self.details_plan, indexed(SPOOF))
         if self.pair_plan:
@@ -66,3 +73,9 @@ class Summarise:
         if self.decision_plan:
             summary["decisions"] = decision_counter.finish()
         return summary
+
+    def _counts_by_tile(self, piece: TilePiece) -> bool:
+        """Whether the tile is worth a kernel of its own, which a small grid would not repay loading."""
+        assert self.pair_plan is not None
+        is_wide = piece.tile.shape[1] >= NARROWEST_TILE
+        return is_wide and self.pair_plan.n_conditions == 1 and not piece.is_of_small_grid

@@ -262,3 +262,23 @@ def test_buckets_keep_the_order_and_know_their_limits(dtype):
         assert (lowest <= scores).all() and (scores <= highest).all()
         assert np.array_equal(buckets.find(lowest), found) and np.array_equal(buckets.find(highest), found)
         assert (buckets.find(np.full(100, np.nan, dtype)) < kernels.NAN_BUCKETS).all()
+
+
+@pytest.mark.parametrize("width", [1, 2, 3, 64, 201])
+def test_the_join_finds_the_cells_with_one_speaker(width):
+    random = np.random.default_rng(width)
+    rows, columns = random.integers(-1, 12, 50, np.int32), random.integers(10, size=width, dtype=np.int32)
+    order = np.argsort(columns, kind="stable")
+    found = kernels.join_speakers(kernels.uniform(rows), kernels.uniform(columns[order]), order, -20)
+    np.testing.assert_equal(found, np.nonzero(np.triu(rows[:, None] == columns, -19)))
+
+
+@pytest.mark.parametrize("options", [{}, {"pairs": "not same.session", "threshold": "eer"}])
+def test_counting_by_tile_gives_the_same_bootstrap_draws(options, monkeypatch):
+    data = dskv.simulate(20, 15, 16)
+    data["session"] = "segment", np.arange(300) // 4
+    scores = (dskv.train(data, "center", "plda", shrinkage=0) if options else dskv.Backend()).score(data)
+    expected = scores.evaluate(ci=True, **options).intervals.replicates
+    monkeypatch.setattr("dskv.metrics.streams.FEW_CELLS", 0)
+    for key, found in scores.evaluate(ci=True, **options).intervals.replicates.items():
+        np.testing.assert_equal(vars(found), vars(expected[key]))
