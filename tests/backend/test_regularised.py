@@ -173,6 +173,13 @@ def test_an_expected_eer_from_few_errors_is_said_to_be_unsure():
     assert "12 target pairs hold too few errors" in backend.history["training"]
 
 
+def test_a_calibration_on_few_speakers_is_said_to_be_rough():
+    few = dskv.simulate(12, 8, 60, separation=30)
+    assert "the calibration is rough" in dskv.train(few, scorer="plda").history["training"]
+    assert "the calibration is rough" in dskv.adapt(few["vector"].values).history["adaptation"]
+    assert "rough" not in default().history["training"]
+
+
 def test_steps_are_fitted_again_without_each_fold():
     seen = []
 

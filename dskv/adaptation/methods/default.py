@@ -192,7 +192,7 @@ def _from_clusters(
         training = replace(labelled, vectors=transformed(backend, labelled).vectors) if chain else labelled
         centre = gather_statistics(centring, chain, scatter=False).mean
         fit = fit_regularised_plda(training, threshold=threshold, cosine_centre=centre)
-    if fit.ratios is None:
+    if fit.held_out is None:
         return AdaptationResult(
             None, f"The {clusters:,} clusters give too few target trials to calibrate on."
         )
@@ -212,7 +212,7 @@ def _from_clusters(
         if gain <= needed:
             return AdaptationResult(None, f"{summary} Adaptation needs a gain of over {needed:.2g}.")
     summary += f" The new PLDA uses {fit.regularisation.describe(())}. It is calibrated on held-out clusters."
-    return AdaptationResult(adapted, summary, {"clusters": clusters})
+    return AdaptationResult(adapted, summary + fit.held_out.caveat(), {"clusters": clusters})
 
 
 def _with_scorer(backend: Backend, scorer: Plda | Cosine) -> Backend:

@@ -70,6 +70,9 @@ DAMPING_SPEAKERS = 15
 MOST_DAMPING = 0.1
 # An EER that rests on fewer missed targets than this is said to be unsure.
 FEWEST_MISSES = 10
+# A calibration on fewer speakers than this is said to be rough. It errs either way, by the luck of who they
+# are, so more damping would not mend it.
+ENOUGH_TO_CALIBRATE = 30
 
 
 @dataclass(frozen=True)
@@ -126,6 +129,15 @@ class HeldOut:
     eer: float
     cllr: float
     spherical_eer: float
+
+    def caveat(self) -> str:
+        """Return a sentence to append if the speakers are too few to rely on, or else nothing."""
+        if self.speakers >= ENOUGH_TO_CALIBRATE:
+            return ""
+        return (
+            f" With fewer than {ENOUGH_TO_CALIBRATE} speakers the calibration is rough: on new speakers, "
+            "Cllr may exceed minCllr by 0.1 or more."
+        )
 
 
 @dataclass(frozen=True)
@@ -276,7 +288,7 @@ def fit_regularised_plda(
         expected += f", though {trials.targets:,} target pairs hold too few errors to be sure of that"
     summary = (
         f"The PLDA uses {chosen.describe(chain)}. It is calibrated on {trials.speakers:,} held-out "
-        f"speakers{across}. On others like them, {expected}.{note}"
+        f"speakers{across}. On others like them, {expected}.{held_out.caveat()}{note}"
     )
     ratios = outcome.scale * scores + outcome.offset
     return RegularisedFit(chain, plda, chosen, held_out, speakers, summary, folds, ratios)
