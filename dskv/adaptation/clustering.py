@@ -8,9 +8,6 @@ from dskv.engine import parallel
 from dskv.engine.tiles import Matrix, Side, block_spans
 from dskv.scoring.search import Best, best_in_matrix
 
-# A search of fewer pairs than this costs less than starting tasks for it.
-LOCAL_PAIRS = 1 << 22
-
 
 def as_side(entries: Prepared) -> Side:
     """Return vectors that this process holds as one side of a matrix."""
@@ -26,15 +23,9 @@ def _block(run: slice, vectors: Rows, rest: tuple[np.ndarray | None, dict[str, n
 
 
 def nearest_others(points: Prepared, count: int) -> Best:
-    """Return the `count` others that score highest with each point, best first."""
-    if len(points) ** 2 > LOCAL_PAIRS:
-        side = as_side(points)
-        return best_in_matrix(Matrix(PairKernel(), side, side), count, triangle=True)
-    scores = PairKernel().dense(points, points)
-    np.fill_diagonal(scores, -np.inf)
-    rows = np.argpartition(-scores, count - 1, axis=1)[:, :count]
-    rows = np.take_along_axis(rows, np.argsort(-np.take_along_axis(scores, rows, 1), kind="stable"), 1)
-    return Best(np.take_along_axis(scores, rows, 1), rows)
+    """Return the `count` others that score highest with each point. Of equals, the first comes first."""
+    side = as_side(points)
+    return best_in_matrix(Matrix(PairKernel(), side, side), count, triangle=True)
 
 
 def nearest_among(candidates: np.ndarray, points: np.ndarray, count: int) -> Best:

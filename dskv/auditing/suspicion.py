@@ -22,7 +22,7 @@ MOST_SESSIONS = 10
 # The gap between the two levels is held within so many standard deviations. Where the levels are close or
 # crossed, a higher cosine must still speak for one person. Where they are far apart, a cosine that two people
 # never reach must do so too, since one person's recordings can differ more than is usual.
-GAP_LIMITS = (1, 7)
+LEAST_GAP, MOST_GAP = 1, 7
 
 
 def fisher(cosines: np.ndarray) -> np.ndarray:
@@ -83,7 +83,8 @@ class OnePerson:
     def log_ratio(self, values: np.ndarray, level: np.ndarray, two_people: Usual) -> np.ndarray:
         """Return the log likelihood ratio of transformed cosines, for one person at `level` against two."""
         variance = (self.spread**2 + two_people.spread**2) / 2
-        gap = np.clip(level - two_people.level, *(math.sqrt(variance) * limit for limit in GAP_LIMITS))
+        spread = math.sqrt(variance)
+        gap = np.clip(level - two_people.level, LEAST_GAP * spread, MOST_GAP * spread)
         return gap * (values - two_people.level - gap / 2) / variance
 
     def _reliability(self, sessions: np.ndarray | int) -> np.ndarray:

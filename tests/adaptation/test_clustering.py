@@ -45,8 +45,7 @@ def test_average_linkage_gives_scipys_tree(count, dim, seed):
     assert_is_scipys_tree(drawn(count, dim, seed))
 
 
-def test_it_gives_it_through_the_engines_search_too(monkeypatch, on_two_workers):
-    monkeypatch.setattr(clustering, "LOCAL_PAIRS", 300**2)
+def test_it_gives_it_on_workers_too(on_two_workers):
     assert_is_scipys_tree(drawn(400, 40, 0))
     with on_two_workers():
         assert_is_scipys_tree(drawn(400, 40, 0))
@@ -82,3 +81,8 @@ def test_mean_shift_finds_well_separated_speakers(options):
     data = dskv.simulate(30, 10, 30, separation=100)
     labels = mean_shift(data["vector"].values, **options)
     assert adjusted_rand_score(data["speaker"].values, labels) > 0.85
+
+
+def test_equal_neighbours_come_in_their_own_order():
+    found = clustering.nearest_others(Prepared(np.ones((40, 3), np.float32)), 4)
+    assert found.rows.tolist() == [[other for other in range(5) if other != row][:4] for row in range(40)]
