@@ -13,6 +13,7 @@ from dskv.backend.scorers.plda import Plda
 from dskv.backend.statistics import gather_statistics
 from dskv.backend.training_data import transformed_vectors
 from dskv.backend.transforms import Chain, Rescale, Transform, project, squared_lengths
+from dskv.data.arrays import robust_deviation
 from dskv.data.embeddings import Embeddings
 
 SAMPLE_VECTORS = 500
@@ -20,8 +21,6 @@ SAMPLE_VECTORS = 500
 SMALL_SET_RIDGE = 3
 # A back end is passed over if nearest neighbours stand out this many times as far without it.
 LEAD_OVER_MODEL = 1.15
-# The median absolute deviation of a standard normal variable.
-NORMAL_MAD = 0.6745
 LEAST_DEVIATION = 0.005
 
 
@@ -91,8 +90,8 @@ def _projected(embeddings: Embeddings, chain: Chain, mean: np.ndarray, matrix: n
     sample = vectors[_sampled_rows(len(vectors))]
     # Medians ignore the pairs that are of one speaker.
     cosines = (sample @ sample.T)[~np.eye(len(sample), dtype=bool)]
-    deviation = np.median(np.abs(cosines - np.median(cosines))) / NORMAL_MAD if len(cosines) else 0
-    return Directions(vectors, max(float(deviation), LEAST_DEVIATION))
+    deviation = robust_deviation(cosines) if len(cosines) else 0.0
+    return Directions(vectors, max(deviation, LEAST_DEVIATION))
 
 
 def _sampled_rows(count: int) -> np.ndarray:

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dskv.data.arrays import robust_deviation
+
 # Before any evidence, a label has each kind of fault with this chance.
 PRIOR_LOG_ODDS = math.log(0.01)
-# The median absolute deviation of normal values, times this, is their standard deviation.
-DEVIATIONS_PER_MEDIAN = 1.4826
 # Vectors that hardly vary would otherwise turn every small difference into proof.
 LEAST_SPREAD = 0.05
 HIGHEST_COSINE = 0.9999
@@ -40,8 +40,7 @@ class Usual:
     @classmethod
     def of(cls, values: np.ndarray) -> "Usual":
         """Estimate both in a way that outliers do not disturb."""
-        level = float(np.median(values))
-        return cls(level, max(DEVIATIONS_PER_MEDIAN * float(np.median(np.abs(values - level))), LEAST_SPREAD))
+        return cls(float(np.median(values)), max(robust_deviation(values), LEAST_SPREAD))
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 READ_BYTES = 32 << 20
 # Wanted rows that lie further apart than this are read separately.
 GAP_BYTES = 4 << 20
+# The median absolute deviation of a standard normal variable.
+NORMAL_MAD = 0.6745
 
 
 class Rows(Protocol):
@@ -88,6 +90,11 @@ def places_in_runs(lengths: np.ndarray) -> np.ndarray:
     [0, 1, 0, 1, 2]
     """
     return np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
+
+
+def robust_deviation(values: np.ndarray) -> float:
+    """Return the standard deviation of most of the values, from medians, so that outliers do not move it."""
+    return float(np.median(np.abs(values - np.median(values))) / NORMAL_MAD)
 
 
 def row_runs(array: Rows, multiple: int = 1) -> Iterator[slice]:
