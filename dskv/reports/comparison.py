@@ -235,8 +235,8 @@ def _difference_table(
             p_value = Number(difference.p_value, ".3f")
             rows.append([system, heading(baseline, key), number, p_value, _verdict(difference, info.sign)])
     note = (
-        f"Each row is that system minus {comparison.baseline}, on the same bootstrap draws. The p-value "
-        f"is two-sided, and is never below {SMALLEST_P_VALUE:g}."
+        f"A difference is the system's figure minus that of the baseline, {comparison.baseline}. The p-value "
+        f"is from a two-sided paired bootstrap, and is never below {SMALLEST_P_VALUE:g}."
     )
     return Table(title, [first_column, "Metric", "Difference", "p", "Verdict"], rows, [note])
 

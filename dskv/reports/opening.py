@@ -13,6 +13,7 @@ from dskv.reports.resolution import FEWEST_ERRORS
 from dskv.reports.result import Result, bounds_of
 
 MOST_THRESHOLDS = 2
+THRESHOLD_DIGITS = 4
 COST_MEANING = "The systems are ranked by the cost of their errors, so lower is better."
 REASONS = {
     "eer": ", where both kinds of error are about equally common",
@@ -36,7 +37,9 @@ def opening(ranking: Ranking, name: str, points: Sequence[OperatingPoint]) -> di
     if not result.operating_points:
         sentences.insert(0, "No threshold was given, so this is an example.")
     if len(points) > MOST_THRESHOLDS:
-        sentences.append(f"The tables have all {len(points)} thresholds.")
+        sentences.append(f"The tables have all {len(points)} thresholds, in full.")
+    elif not all(_is_short(point.threshold) for point in points):
+        sentences.append("To use a threshold, copy its full value from the tables.")
     paragraphs["What the threshold does"] = " ".join(sentences)
     paragraphs["For whom it does worst"] = _groups(points[0], is_only=len(points) == 1)
     if cautions := _cautions(results, points[:MOST_THRESHOLDS]):
@@ -76,7 +79,20 @@ def _threshold_sentence(point: OperatingPoint, name: str) -> str:
         verb = "rejects" if kind == MISS else "accepts"
         share = _percent(each.rate) if each.rate else "none"
         outcomes.append(f"{verb} {share} of {_attempts(kind)}{_range(each.bounds)}")
-    return f"At the threshold {threshold_text(point.threshold)}{how}, {name} {' and '.join(outcomes)}."
+    return f"At {_threshold_in_words(point.threshold)}{how}, {name} {' and '.join(outcomes)}."
+
+
+def _is_short(threshold: float) -> bool:
+    return float(f"{threshold:.{THRESHOLD_DIGITS}g}") == threshold
+
+
+def _threshold_in_words(threshold: float) -> str:
+    """A long threshold is rounded, and says so."""
+    if _is_short(threshold):
+        return f"the threshold {threshold_text(threshold)}"
+    # Scores that crowd next to 1, as probabilities do, need more digits to be told from it.
+    digits = max(THRESHOLD_DIGITS, 1 - math.floor(math.log10(abs(abs(threshold) - 1))))
+    return f"a threshold of about {threshold:.{digits}g}"
 
 
 def _attempts(kind: str) -> str:

@@ -38,7 +38,8 @@ def test_the_opening_gives_the_measured_figures_of_the_best_system(report):
     children = point.conditions["age=child/child"]
     best, threshold, groups, _ = report.summary.splitlines()
     assert "new has the best minDCF" in best and "better than old, with 95% confidence" in best
-    assert f"threshold {threshold_text(point.threshold)}, chosen to keep false alarms within 1%" in threshold
+    assert f"threshold of about {point.threshold:.4g}, chosen to keep false alarms within 1%" in threshold
+    assert "copy its full value from the tables" in threshold
     assert f"new rejects {100 * point.p_miss:.2g}% of genuine attempts" in threshold
     assert f"rejected most often for age=child/child: {100 * children.p_miss:.2g}%" in groups
     assert re.search(
@@ -47,12 +48,35 @@ def test_the_opening_gives_the_measured_figures_of_the_best_system(report):
     assert "p_miss" in children.to_dict()["surely_worse"]
     page = html.unescape(report.to_html())
     assert page.index(groups.partition(": ")[2]) < page.index("<table")
+    assert f">{threshold_text(point.threshold)}<" in page
+
+
+@pytest.mark.parametrize(
+    ("threshold", "words"),
+    [
+        (0.375, "the threshold 0.375"),
+        (-12.0, "the threshold -12"),
+        (np.inf, "the threshold inf"),
+        (0.3753958642482758, "a threshold of about 0.3754"),
+        (-14.354619026, "a threshold of about -14.35"),
+        (1.0, "the threshold 1"),
+        (0.99999812345, "a threshold of about 0.9999981"),
+        (0.000012345678, "a threshold of about 1.235e-05"),
+    ],
+)
+def test_the_opening_rounds_a_long_threshold_and_says_so(report, threshold, words):
+    point = OperatingPoint("1", threshold, False, {"miss": ErrorRate(50, 100), "fa": ErrorRate(50, 1000)}, {})
+    text = opening(ranking_of(report.results), "new", [point])["What the threshold does"]
+    assert text.startswith(f"At {words}, new rejects")
+    assert ("copy its full value" in text) == ("about" in words)
 
 
 def test_without_a_threshold_the_opening_says_that_its_own_is_an_example():
     made = dskv.report({"only": system(0.7)}, ci=False)
-    printed = re.search(r"an example. At the threshold (\S+),", made.summary)[1]
-    assert np.float32(printed) == made.results["only"].thresholds["eer"] >= float(printed)
+    exact = made.results["only"].thresholds["eer"]
+    assert f"an example. At a threshold of about {exact:.4g}," in made.summary
+    printed = re.search(r"example threshold.*?>eer</td><td[^>]*>([^<]+)<", made.to_html(), re.DOTALL)[1]
+    assert np.float32(printed) == exact >= float(printed)
     assert "No groups were compared" in made.summary and "confidence" not in made.summary
     assert made.results["only"].operating_points == ()
     with pytest.raises(dskv.InputError, match="needs `by`"):
