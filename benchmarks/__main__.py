@@ -32,6 +32,7 @@ ON_REQUEST += (
     "speakers.million",
     "pair_kernel",
     "projection",
+    "projection.others",
     "estimates",
 )
 # They pin OpenBLAS to an older kernel, which would halve the speed of the peers and the floor.

@@ -1,6 +1,7 @@
 """What `--dry-run` estimates of a command's time and memory, against what the command then takes.
 
-`python -m benchmarks.estimates [--threads N,...] [JOB ...]` runs some of the jobs.
+`python -m benchmarks.estimates [--threads N,...] [JOB ...]` runs some of the jobs. Each runs only once, so
+its kernels must have been compiled before, as by an earlier run.
 """
 
 import argparse
@@ -14,7 +15,7 @@ from benchmarks import projection, shapes
 from benchmarks.harness import DSKV, Table, whole
 from dskv.data.simulation import simulate_embeddings
 
-THREADS = 1, 2, 16
+THREADS = 2, 16
 WORST_RATIO = 1.5
 
 
@@ -45,9 +46,9 @@ JOBS = {make.__name__.replace("_", "-"): of_shape(make) for make in shapes.SHAPE
     "many-targets": all_pairs(1_500),
     "text": text,
     "store": lambda folder: projection.score(folder, 0.3),
-    "snns": lambda folder: projection.snns(folder, 0.03),
+    "snns": lambda folder: projection.snns(folder, 0.045),
     "as-norm": lambda folder: projection.as_norm(folder, 0.2),
-    "search": lambda folder: projection.search(folder, 0.15),
+    "search": lambda folder: projection.search(folder, 0.13),
 }
 
 
@@ -56,7 +57,6 @@ def run(folder, names=JOBS, threads=THREADS):
         with tempfile.TemporaryDirectory(dir=folder) as inside:
             title, words = JOBS[name](Path(inside))
             table = Table(f"Estimates, {name}: {title}")
-            estimate([*DSKV, *words.split()], inside)  # This compiles most of the kernels.
             for count in threads:
                 compare(table, [*DSKV, *words.split(), "--threads", str(count)], inside)
         yield table

@@ -4,7 +4,8 @@ The projected time is the time outside tasks, plus for each pass the longer of t
 the threads, and the time for which they and their scheduler hold the GIL. Starting Python is left out, and
 reading tables counts as serial although polars shares it among threads. It knows nothing of memory bandwidth.
 
-`python -m benchmarks.projection [--scale SHARE] [COMMAND ...]` runs some commands, or a share of their work.
+The job `projection` runs the main commands, each for just over 20 core-seconds, and `projection.others` runs
+the rest. `python -m benchmarks.projection [--scale SHARE] [COMMAND ...]` runs any, or a share of their work.
 """
 
 import argparse
@@ -35,7 +36,7 @@ SHOWN_STEPS = 3
 
 
 def evaluate(folder, scale):
-    count = round(160_000 * scale**0.5)
+    count = round(130_000 * scale**0.5)
     dskv.save_embeddings(simulate_embeddings(count // 40, 40, 192, separation=10), folder / "all.zarr")
     return f"all pairs of {count:,} x 192", "evaluate all.zarr"
 
@@ -47,7 +48,7 @@ def score(folder, scale):
 
 
 def snns(folder, scale):
-    models, tests = round(10_000 * scale**0.5), round(80_000 * scale**0.5)
+    models, tests = round(8_000 * scale**0.5), round(64_000 * scale**0.5)
     labelled_sides(folder, models, tests, 600, models // 5)
     save(folder, "background", 36_572, 600, 5_000, seed=2)
     dskv.train(folder / "background.npy", scorer="snns", neighbors=10_000).save(folder / "snns.zarr")
@@ -68,14 +69,14 @@ def as_norm(folder, scale):
 
 
 def search(folder, scale):
-    gallery, tests = round(500_000 * scale**0.5), round(80_000 * scale**0.5)
+    gallery, tests = round(450_000 * scale**0.5), round(70_000 * scale**0.5)
     save(folder, "enroll", gallery, 192, gallery // 10)
     save(folder, "test", tests, 192, gallery // 10, seed=1)
     return f"best 10 of {gallery:,} x 192 for {tests:,}", "search enroll.npy test.npy -k 10 -o best.parquet"
 
 
 def train(folder, scale):
-    speakers = max(200, round(6_000 * scale))
+    speakers = max(200, round(2_500 * scale))
     dskv.save_embeddings(simulate_embeddings(speakers, 150, 512, separation=10), folder / "dev.zarr")
     return (
         f"PLDA on {150 * speakers:,} x 512",
@@ -137,9 +138,14 @@ SCORING = evaluate, score, snns, as_norm, search
 TRAINING = train, train_dt, adapt, fuse
 AUDIO = train_ubm, train_extractor, extract
 COMMANDS = {make.__name__.replace("_", "-"): make for make in SCORING + TRAINING + AUDIO}
+MAIN = "evaluate", "search", "snns", "train"
 
 
-def run(folder, names=COMMANDS, scale=1.0):
+def others(folder):
+    return run(folder, [name for name in COMMANDS if name not in MAIN])
+
+
+def run(folder, names=MAIN, scale=1.0):
     for name in names:
         with (
             tempfile.TemporaryDirectory(dir=folder) as small,
@@ -148,7 +154,7 @@ def run(folder, names=COMMANDS, scale=1.0):
             COMMANDS[name](Path(small), WARM_UP_SCALE)
             title, words = COMMANDS[name](Path(full), scale)
             table = Table(f"Projection to {THREADS} threads, {name}: {title}")
-            project(table, *profile(Path(small), Path(full), words.split()))
+            project(table, *profile(Path(small), Path(full), words.split()), name in MAIN and scale >= 1)
         yield table
 
 
@@ -171,7 +177,8 @@ def profile(warm_up, folder, words):
     return record["seconds"], [Pass(**each) for each in record["passes"]], held
 
 
-def project(table, seconds, passes, held):
+def project(table, seconds, passes, held, is_main=False):
+    """Fill the table. A main job keeps its target on a machine that is quick enough to make it short."""
     steps = defaultdict(list)
     for each in passes:
         steps[each.label].append(each)
@@ -192,7 +199,7 @@ def project(table, seconds, passes, held):
         table.time(f"  {line}", length)
     if held is None:
         table.note("The GIL's share was left out, so this is too hopeful: pip install py-spy")
-    if one_thread > LONG_JOB_SECONDS:
+    if is_main or one_thread > LONG_JOB_SECONDS:
         table.target("projected speed-up", one_thread / projected, at_least=WANTED_SPEED_UP)
     else:
         table.note(f"projected speed-up {one_thread / projected:.1f}; a job this short has no target")
@@ -206,7 +213,7 @@ def main():
     if unknown := set(arguments.names) - set(COMMANDS):
         parser.error(f"unknown command {unknown.pop()}")
     with tempfile.TemporaryDirectory(prefix="dskv-benchmark-") as folder:
-        for table in run(Path(folder), arguments.names or COMMANDS, arguments.scale):
+        for table in run(Path(folder), arguments.names or MAIN, arguments.scale):
             print(table, flush=True)
 
 
