@@ -136,7 +136,7 @@ class Screen:
             self._tiles_to_skip -= 1
             return False
         # A vector that has no floor yet passes all of its pairs.
-        share = sum(np.mean(np.isneginf(side)) for side in floors if side is not None)
+        share = sum(np.count_nonzero(side == -np.inf) / np.size(side) for side in floors if side is not None)
         return share * tile.kernel.pair_cost < RECHECK_SHARE
 
 
