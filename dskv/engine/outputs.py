@@ -39,6 +39,13 @@ def chunk_shape(shape: tuple[int, int]) -> tuple[int, int]:
     return _at_most_a_block(shape, TILE_SHAPE)
 
 
+def shard_shape(shape: tuple[int, int]) -> tuple[int, int] | None:
+    """Return the shape of a stored grid's shards, or None if each chunk is a file of its own."""
+    shards = _at_most_a_block(shape, (LARGEST_PIECE, LARGEST_PIECE))
+    is_large = 4 * shape[0] * shape[1] > SHARD_FROM_BYTES
+    return shards if is_large and not np.mod(shards, chunk_shape(shape)).any() else None
+
+
 def _at_most_a_block(shape: tuple[int, int], limits: tuple[int, int]) -> tuple[int, int]:
     height, width = (min(block_spans(size)[0].stop, limit) for size, limit in zip(shape, limits, strict=True))
     return height, width
@@ -51,14 +58,9 @@ def save_matrix(matrix: Matrix, triangle: bool, contents: Contents, path: PathLi
         is_resumed = (located(store.location) / "score").exists()
         if is_resumed:
             logger.info("resuming %s from the scores that were finished", path)
-        chunks = chunk_shape(matrix.shape)
-        shards = _at_most_a_block(matrix.shape, (LARGEST_PIECE, LARGEST_PIECE))
-        is_large = 4 * matrix.shape[0] * matrix.shape[1] > SHARD_FROM_BYTES
-        is_sharded = is_large and not np.mod(shards, chunks).any()
-        array = store.create(
-            "score", ("model", "segment"), matrix.shape, matrix.dtype, chunks, shards if is_sharded else None
-        )
-        tile_shape = shards if is_sharded else chunks
+        chunks, shards = chunk_shape(matrix.shape), shard_shape(matrix.shape)
+        array = store.create("score", ("model", "segment"), matrix.shape, matrix.dtype, chunks, shards)
+        tile_shape = shards or chunks
         # A reader takes a missing chunk for damage, so emptied tiles are written too.
         writer = _Store(array, is_resumed)
         run_pass(matrix, writer, "store scores", triangle, tile_shape, resumable=False, with_emptied=True)

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, replace
 from dskv.data.key import TARGET
 from dskv.data.trials import TrialGrid, Trials
 from dskv.engine import outputs, tiles
-from dskv.engine.routes import Route
+from dskv.engine.routes import SCORE_BYTES, Route
 from dskv.engine.settings import active_client, thread_count, total_threads
 from dskv.engine.workdir import WorkDir
 from dskv.errors import InputError, current_front_end, option
@@ -17,17 +17,23 @@ from dskv.metrics import counting
 from dskv.scoring.scored_trials import ScoredTrials
 from dskv.scoring.search import task_aspect
 
-PROCESS_BYTES, THREAD_BYTES = 300e6, 15e6
+PROCESS_BYTES = 300e6
+# What a thread holds for its tiles, and for its products with a background or a cohort.
+TILE_BYTES, REFERENCE_BYTES = 12e6, 12e6
+# A thread holds this many copies of the vectors that it prepares, which are a block or so many.
+PREPARING_COPIES, MOST_PREPARED_AT_ONCE = 2.5, 1 << 14
+# Storing a piece of a grid takes this many copies of it.
+STORING_COPIES = 3
 # A listed trial's indices, score and sorting.
 TRIAL_BYTES = 45
 # A target whose score is kept, with its counts in each task, and a trial of the counter's sample.
-TARGET_BYTES, TARGET_BYTES_A_THREAD, SAMPLED_BYTES = 60, 6, 30
+TARGET_BYTES, TARGET_BYTES_A_THREAD, SAMPLED_BYTES = 60, 4, 30
 # An abridged curve keeps about this share of very many targets.
 KEPT_SHARE = 0.1
 # A trial of the band that is on its way to a file of text or a table.
 PRINTED_BYTES = 30
-# A match's sorting key, score and model.
-MATCH_BYTES = 16
+# A match's sorting key, and its row in the table of results.
+MATCH_BYTES = 80
 # Below this many bytes, it is not worth importing `distributed` to ask for the memory limit.
 SURELY_FITS = 2e9
 
@@ -95,20 +101,7 @@ class Plan:
 def plan_space(scores: ScoredTrials, output: PathLike | None = None, k: int | None = None) -> Plan:
     """Return the plan, without its time, to search for `k` models, to write `output`, or else to evaluate."""
     trials = scores.trials
-    client = active_client()
     route = scores.source.route(trials)
-    threads = thread_count() if client is None else max(client.nthreads().values(), default=1)
-
-    memory = PROCESS_BYTES + threads * THREAD_BYTES + _vector_memory(route, threads)
-    if client is None and route.listed is not None:  # A list stays in the caller's process.
-        memory += TRIAL_BYTES * len(trials)
-    if k is not None:
-        memory += MATCH_BYTES * min(k, len(trials.models)) * len(trials.segments)
-    elif output is not None:
-        memory += 0 if names_store(output) else PRINTED_BYTES * min(len(trials), outputs.BAND_TRIALS)
-    elif trials.has_key:
-        memory += _counting_memory(trials.class_sizes(), threads, is_grid=route.listed is None)
-
     is_search = k is not None and route.listed is None
     aspect = task_aspect(min(k, len(trials.models)), trials.triangle) if k and is_search else 1
     height, width = outputs.chunk_shape(route.shape)
@@ -118,7 +111,7 @@ def plan_space(scores: ScoredTrials, output: PathLike | None = None, k: int | No
         tiles=math.ceil(tile_count / 2) if trials.triangle else tile_count,
         tasks=len(tiles.task_rectangles(route.shape, aspect, trials.triangle, route.cost)),
         threads=total_threads(),
-        memory_per_worker=round(memory),
+        memory_per_worker=round(_memory(trials, route, output, k)),
         work_folder_bytes=route.work_folder_bytes,
         output_bytes=0 if output is None else round(len(trials) * _bytes_a_trial(trials, output)),
         route=str(route) if k is None else f"search of a {route}",
@@ -145,33 +138,67 @@ def require_room(scores: ScoredTrials, output: PathLike | None = None) -> None:
         )
 
 
-def _counting_memory(class_sizes: tuple[int, ...], threads: int, is_grid: bool) -> float:
-    """The bytes that counting the errors takes."""
+def _memory(trials: Trials, route: Route, output: PathLike | None, k: int | None) -> float:
+    """The bytes that a worker needs at its peak."""
+    client = active_client()
+    threads = thread_count() if client is None else max(client.nthreads().values(), default=1)
+    is_grid = route.listed is None
+    held = PROCESS_BYTES + _resident_bytes(route, threads)
+    a_task = TILE_BYTES + _loaded_bytes(route)
+    if client is None and not is_grid:  # A list stays in the caller's process.
+        held += TRIAL_BYTES * len(trials)
+    if k is not None:
+        held += MATCH_BYTES * min(k, len(trials.models)) * len(trials.segments)
+    elif output is None:
+        if trials.has_key:
+            once, in_each_task = _counting_bytes(trials.class_sizes(), is_grid)
+            held, a_task = held + once, a_task + in_each_task
+    elif not names_store(output):
+        held += PRINTED_BYTES * min(len(trials), outputs.BAND_TRIALS)
+    elif is_grid:
+        piece = outputs.shard_shape(route.shape) or outputs.chunk_shape(route.shape)
+        a_task += STORING_COPIES * SCORE_BYTES * math.prod(piece)
+    # The vectors are all prepared before the first tile is scored.
+    return held + threads * max(a_task, _preparing_bytes(route))
+
+
+def _counting_bytes(class_sizes: tuple[int, ...], is_grid: bool) -> tuple[float, float]:
+    """The bytes that counting the errors takes once, and in each thread."""
     targets = class_sizes[TARGET]
-    a_target = TARGET_BYTES + threads * TARGET_BYTES_A_THREAD
     if is_grid and counting.is_abridged(class_sizes):
         kept = targets if targets <= counting.FEW_TARGETS else min(KEPT_SHARE * targets, counting.MOST_KEPT)
-        sampled = min(sum(class_sizes) / counting.TRIALS_A_SAMPLED, counting.LARGEST_SAMPLE)
-        return a_target * kept + SAMPLED_BYTES * sampled
+        sampled = counting.sample_size(sum(class_sizes))
+        return TARGET_BYTES * kept + SAMPLED_BYTES * sampled, TARGET_BYTES_A_THREAD * kept
     is_sorted = sum(class_sizes) - targets <= counting.FEW_FOR_EACH_TARGET * targets
-    return (a_target if is_grid and not is_sorted else TARGET_BYTES) * targets
+    return TARGET_BYTES * targets, TARGET_BYTES_A_THREAD * targets if is_grid and not is_sorted else 0
 
 
-def _vector_memory(route: Route, threads: int) -> float:
-    """The bytes of vectors that a worker with so many threads holds."""
+def _resident_bytes(route: Route, threads: int) -> float:
+    """The bytes of vectors that a worker with so many threads holds throughout."""
     if route.parts:
-        of_parts = [_vector_memory(part, threads) for part in route.parts]
+        of_parts = [_resident_bytes(part, threads) for part in route.parts]
         # The systems of a grid are prepared together, and those of a list one after another.
         return sum(of_parts) if route.listed is None else max(of_parts)
-    vectors = route.vectors
-    if vectors is None:
+    if route.vectors is None:
         return 0
-    resident = (sum(route.side_bytes) - route.spilled_bytes) * threads / total_threads()
-    a_task = tiles.block_spans(max(route.shape))[0].stop * vectors.input_bytes
-    if any(route.spilled):
-        loaded = sum(span.stop for span in tiles.regions(route.shape)[0])
-        a_task += 2 * loaded * vectors.prepared_bytes
-    return vectors.shared_bytes + resident + threads * a_task
+    own_share = threads / total_threads()
+    return route.vectors.shared_bytes + (sum(route.side_bytes) - route.spilled_bytes) * own_share
+
+
+def _preparing_bytes(route: Route) -> float:
+    """The bytes that a thread takes to prepare vectors."""
+    if route.vectors is None:
+        return max(map(_preparing_bytes, route.parts), default=0)
+    at_once = min(tiles.block_spans(max(route.shape))[0].stop, MOST_PREPARED_AT_ONCE)
+    products = REFERENCE_BYTES if route.vectors.shared_bytes else 0
+    return PREPARING_COPIES * at_once * route.vectors.input_bytes + products
+
+
+def _loaded_bytes(route: Route) -> float:
+    """The bytes of spilled vectors that a thread holds while it scores."""
+    if route.vectors is None or not any(route.spilled):
+        return sum(map(_loaded_bytes, route.parts))
+    return 2 * sum(span.stop for span in tiles.regions(route.shape)[0]) * route.vectors.prepared_bytes
 
 
 def _bytes_a_trial(trials: Trials, output: PathLike) -> float:

@@ -1,13 +1,16 @@
 """A plan names its route, and the run takes that route: what the run did is seen from the tasks it made."""
 
+from types import SimpleNamespace
+
 import dask
 import numpy as np
 import pytest
 
 import dskv
 from dskv.backend.thin import ScoreAtOnce
-from dskv.engine import graph, lists
+from dskv.engine import graph, lists, routes
 from dskv.engine.workdir import Scratch
+from dskv.scopes import scope
 from dskv.scoring import planning
 from dskv.scoring.scores import scored_trials
 from tests.frontend.test_training import simulated
@@ -148,6 +151,15 @@ def test_a_search_has_the_planned_tasks(k, seen):
     plan = planning.plan_space(scored_trials(scores), k=k)
     scores.top_k(k)
     assert (plan.route, plan.tasks) == ("search of a grid from embeddings", seen["search"])
+
+
+@pytest.mark.parametrize("threads", [2, 16, 64])
+def test_all_pairs_of_voxceleb2_are_planned_in_2_gb_and_50_mb_a_thread(threads):
+    sizes = routes.VectorSizes(4 * 192, 4 * 192, is_one_set=True)
+    trials = SimpleNamespace(has_key=True, class_sizes=lambda: (596_080_000_000, 160_000_000, 0))
+    with scope(threads=threads):
+        route = routes.choose_route("embeddings", (1_092_009,) * 2, vectors=sizes)
+        assert 1e9 < planning._memory(trials, route, None, None) < 2e9 + 50e6 * threads
 
 
 @pytest.mark.parametrize("trials", [None, dskv.trials(["u0", "u1"], ["u2", "u3"])])
