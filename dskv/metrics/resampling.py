@@ -97,8 +97,8 @@ def _steps(curve: Curve, settings: MetricSettings, n_steps: int) -> np.ndarray:
         chosen = np.append(first + marks.clip(max=len(travelled) - 1), best)
     # The curve also turns just past a score, which matters where many trials share it.
     is_tied = curve.nontargets_at_most[chosen] - curve.nontargets_below[chosen] > curve.n_nontarget / 1000
-    thresholds = curve.thresholds[chosen].astype(np.float64)
-    return np.append(thresholds, np.nextafter(thresholds[is_tied | has_all], np.inf))
+    ends = (curve.thresholds if curve.ends is None else curve.ends)[chosen[is_tied | has_all]]
+    return np.append(curve.thresholds[chosen], np.nextafter(ends.astype(np.float64), np.inf))
 
 
 @dataclass(frozen=True)
