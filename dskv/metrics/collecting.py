@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from dskv.data.key import NONTARGET
+from dskv.data.key import NONTARGET, TARGET
 from dskv.engine import parallel
 from dskv.engine.tiles import group_by, scattered
 from dskv.metrics.buckets import Buckets
@@ -17,6 +17,8 @@ from dskv.metrics.sums import add_to_sums, zero_sums
 FEW_ARRAYS = 8
 # Past this many, the scores from some buckets are replaced by their distinct values.
 MOST_REPEATED = 1 << 22
+# A task holds about this many targets at most, before it drops those of the closed buckets.
+MOST_UNSIFTED = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -131,7 +133,7 @@ class Collect:
     class_sizes
         If the trials of each condition are to be counted, the size of each class.
     opened
-        If the scores of only some buckets are to be kept, the buckets and whether each is one of those.
+        If only the targets in some buckets are to be kept, the buckets and whether each is one of those.
     """
 
     shares: dict[int, float]
@@ -145,6 +147,7 @@ class Collect:
         """Return what one task's pieces hold."""
         found = {code: Collected(zero_sums(self.bayes_thresholds, self.n_conditions)) for code in self.shares}
         sizes = np.zeros((len(self.class_sizes), self.n_conditions), np.int64)
+        sifted: list[Collected] = []
         for piece in pieces:
             for code, collected in found.items():
                 if self.shares[code] < 1:
@@ -159,8 +162,11 @@ class Collect:
                         collected.conditions.append(conditions)
             if self.class_sizes:
                 sizes += self._cell_sizes(piece)
+            if self.opened is not None and sum(map(len, found[TARGET].scores)) > MOST_UNSIFTED:
+                sifted = [parallel.added([*sifted, found[TARGET].within(*self.opened)])]
+                found[TARGET] = Collected(zero_sums(self.bayes_thresholds, self.n_conditions))
         if self.opened is not None:
-            return {code: each.within(*self.opened) for code, each in found.items()}, sizes
+            return {TARGET: parallel.added([*sifted, found[TARGET].within(*self.opened)])}, sizes
         for collected in found.values():
             for parts in (collected.scores, collected.conditions):
                 if len(parts) > FEW_ARRAYS:

@@ -32,6 +32,7 @@ from dskv.metrics.indexed_scores import Layout
 from dskv.metrics.score_ranks import Ranker, Sieve, Tally, rank_sorted
 from dskv.metrics.streams import KeyedMatrix, KeyedScores, Piece
 from dskv.metrics.sums import add_to_sums, finished_sums, zero_sums
+from dskv.scopes import scoped_settings
 
 # Up to this many non-targets, or this many for each target, sorting them all is the quickest way.
 FEW_NONTARGETS, FEW_FOR_EACH_TARGET = 1 << 21, 8
@@ -50,9 +51,13 @@ FEW_TARGETS = 1 << 21
 # A sample's curve has at most this many steps.
 SAMPLE_STEPS = 1 << 15
 # A pass that scores few cells takes larger tiles and tasks, because each costs some Python.
-SPARSE_TILE_SHAPE, SPARSE_COST = (2048, 2048), 1 / 4
+SPARSE_SIDES, SPARSE_COST = (4096, 2048, 1024), 1 / 4
+# But a tile's targets are listed, so even in a set that is sorted by speaker it must have no more than these.
+MOST_TILE_TARGETS = 1 << 20
 # Each task has a histogram to set up and merge, so an abridged curve's tasks are larger too.
 ABRIDGED_COST = 1 / 2
+# So are its tiles, or the Python between two of them would keep fifty threads waiting for the GIL.
+ABRIDGED_TILE_SHAPE = 1024, 2048
 
 Value = TypeVar("Value")
 
@@ -100,7 +105,8 @@ def count_table(
     )
     if wanted is None or not isinstance(scores, KeyedMatrix) or not is_abridged(class_sizes):
         return counter.complete().table(bayes_thresholds)
-    counted = replace(counter, scores=replace(scores, cost=ABRIDGED_COST)).abridged(wanted)
+    in_large_tasks = replace(scores, tile_shape=ABRIDGED_TILE_SHAPE, cost=ABRIDGED_COST)
+    counted = replace(counter, scores=in_large_tasks).abridged(wanted)
     recount = cache(lambda: replace(counter, scores=scores.renewed(), bayes_thresholds=()).complete())
     return counted.table(bayes_thresholds, recount)
 
@@ -112,7 +118,13 @@ def sample_size(n_trials: int) -> int:
 
 def is_abridged(class_sizes: Sequence[int]) -> bool:
     """Whether a grid whose classes have these sizes is large enough for an abridged curve."""
+    class_sizes = _of_whole_grid(class_sizes)
     return sum(class_sizes) > MOST_EXACT_TRIALS or class_sizes[TARGET] > MOST_KEPT
+
+
+def _of_whole_grid(class_sizes: Sequence[int]) -> Sequence[int]:
+    """A dry run times parts of a grid, which must be counted in the way that the whole grid will be."""
+    return scoped_settings().get("whole_class_sizes") or class_sizes
 
 
 def require_both_classes(scores: KeyedScores) -> tuple[int, ...]:
@@ -213,13 +225,14 @@ class _Counter:
         if _most_kept(buckets, is_open, expected) > MOST_KEPT:
             is_open[:] = False  # The counts will narrow them down.
         before_refining = math.inf
+        is_bounded = sum(_of_whole_grid(self.class_sizes)) > MOST_EXACT_TRIALS
         while True:
             if shares[TARGET] == 1:
                 kept = targets.within(buckets, is_open)
             else:
                 kept = self._collect({TARGET: 1}, "collect targets", (buckets, is_open))[0][TARGET]
             counted = self._rank(kept, sizes, buckets)
-            tolerance = abridging.TOLERANCE if n_trials > MOST_EXACT_TRIALS else 0.0
+            tolerance = abridging.TOLERANCE if is_bounded else 0.0
             checks = _in_threads(partial(_check, wanted=wanted, tolerance=tolerance), counted.curves, "check")
             is_needed = buckets.covering(*_all_intervals([intervals for _, intervals in checks]))
             if not is_needed.any():
@@ -263,9 +276,16 @@ class _Counter:
         collect = Collect(shares, self.bayes_thresholds, self.n_conditions, class_sizes, opened)
         scores = self.scores
         if isinstance(scores, KeyedMatrix):
-            scores = replace(scores, tile_shape=SPARSE_TILE_SHAPE, cost=SPARSE_COST)
+            scores = replace(scores, tile_shape=self._sparse_tile_shape(scores), cost=SPARSE_COST)
         found, sizes = scores.run(collect, label, self.layout)
         return found, sizes if finds_sizes else np.array(self.class_sizes)[:, None]
+
+    def _sparse_tile_shape(self, scores: KeyedMatrix) -> tuple[int, int]:
+        targets_a_vector = (1 + scores.key.triangle) * self.class_sizes[TARGET] / max(scores.matrix.shape)
+        has_masks = self.layout is not None or scores.key.rule is not None  # They have an entry a cell.
+        sides = SPARSE_SIDES[1:] if has_masks else SPARSE_SIDES
+        side = next((side for side in sides if side * targets_a_vector <= MOST_TILE_TARGETS), sides[-1])
+        return side, side
 
     def _rank(self, targets: Collected, sizes: np.ndarray, buckets: Buckets | None = None) -> _Counted:
         """The pass that sieves the other classes. `buckets` are those by which any targets were counted."""

@@ -166,7 +166,8 @@ class _Timer:
 
         cells = (FIRST_PRINTED if is_printed else FIRST_CELLS) / source.route(grid).cost
         first = min(math.sqrt(cells / _cells(grid)), LONGEST_FIRST_SIDE / max(shape))
-        seconds = self._scaled_up(map(sample, _growing(first, 1, 2)), _cells(grid), min(shape))
+        with scope(whole_class_sizes=grid.class_sizes() if grid.has_key else None):
+            seconds = self._scaled_up(map(sample, _growing(first, 1, 2)), _cells(grid), min(shape))
         return seconds if is_printed else self._spread(seconds, self.tasks)
 
     def _spread(self, seconds: np.ndarray, tasks: int) -> np.ndarray:

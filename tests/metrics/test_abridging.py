@@ -11,7 +11,7 @@ import dskv
 from dskv import kernels
 from dskv.data.key import NONTARGET, GridKey
 from dskv.engine import tiles
-from dskv.metrics import abridging, collecting, counting
+from dskv.metrics import abridging, collecting, counting, resampling
 from dskv.metrics.buckets import Buckets
 from dskv.metrics.costs import CostOptions
 from dskv.metrics.curve import Curve
@@ -118,6 +118,7 @@ def passes(monkeypatch):
     monkeypatch.setattr(abridging, "TOLERANCE", 1e-3)
     monkeypatch.setattr(abridging, "EVEN_BUCKETS", 64)
     monkeypatch.setattr(collecting, "MOST_REPEATED", 500)
+    monkeypatch.setattr(collecting, "MOST_UNSIFTED", 2000)
     labels, run = [], KeyedMatrix.run
     monkeypatch.setattr(KeyedMatrix, "run", lambda *given: labels.append(given[2]) or run(*given))
     return labels
@@ -282,3 +283,18 @@ def test_counting_by_tile_gives_the_same_bootstrap_draws(options, monkeypatch):
     monkeypatch.setattr("dskv.metrics.streams.FEW_CELLS", 0)
     for key, found in scores.evaluate(ci=True, **options).intervals.replicates.items():
         np.testing.assert_equal(vars(found), vars(expected[key]))
+
+
+def test_the_bootstrap_measures_just_past_the_end_of_a_bucket():
+    starts, ends = np.float32([0, 2, 4]), np.float32([1, 2, 5])
+    curve = Curve(starts, np.array([0, 5, 6, 9]), np.array([1, 8, 9]), np.array([7, 9, 10]), 10, ends)
+    grid = resampling.threshold_grid([curve], SETTINGS, ())
+    assert set(grid) == {0, 2, 4, *np.nextafter([1.0, 2.0, 5.0], np.inf)}
+
+
+def test_a_dry_run_counts_its_samples_as_the_whole_grid_will_be(passes, monkeypatch):
+    monkeypatch.setattr(counting, "MOST_EXACT_TRIALS", 150_000)
+    monkeypatch.setattr("dskv.scoring.timing.FIRST_CELLS", 10_000)
+    monkeypatch.setattr("dskv.scoring.timing.LONGEST_STEP", 0)
+    dskv.Backend().score(dskv.simulate(50, 20, 8)).plan()
+    assert passes[0] == "sample trials"
