@@ -6,6 +6,7 @@ import shutil
 import numpy as np
 import pytest
 import xarray
+import zarr
 
 import dskv
 from dskv.engine.fingerprints import fingerprint
@@ -101,6 +102,26 @@ def test_a_lost_chunk_is_never_read_in_silence(zarr_format, tmp_path, caplog):
         else:
             with pytest.raises(dskv.InputError, match=f"damaged.*'{name}'"):
                 dskv.info(copy, verify=True)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float32"])
+def test_a_chunk_that_is_lost_from_a_shard_is_an_error(dtype, tmp_path):
+    data = DATA.assign(vector=(DATA.vector * 9).astype(dtype))
+    data.vector[0, 0], data.vector[20:, 3:] = 127, 0
+    encoding = {"vector": {"chunks": (20, 3), "shards": (40, 6), "fill_value": 0, "_FillValue": None}}
+    data.to_zarr(tmp_path / "a.zarr", encoding=encoding, write_empty_chunks=True)
+    assert_holds(tmp_path / "a.zarr", data)
+    zarr.open_array(tmp_path / "a.zarr/vector")[20:, 3:] = 0  # This takes the chunk out of its shard.
+    with pytest.raises(dskv.InputError, match="inside a shard is missing"):
+        dskv.info(tmp_path / "a.zarr", verify=True)
+
+
+def test_a_copy_with_the_same_times_is_not_taken_for_the_store(tmp_path):
+    DATA.to_zarr(tmp_path / "a.zarr")
+    opened = dskv.read_embeddings(tmp_path / "a.zarr")
+    shutil.copytree((tmp_path / "a.zarr").rename(tmp_path / "b.zarr"), tmp_path / "a.zarr")
+    with pytest.raises(dskv.InputError, match="open it again"):
+        opened.vector.compute()
 
 
 def test_tall_chunks_get_a_warning(tmp_path, monkeypatch, caplog):

@@ -100,15 +100,14 @@ class PlainVectors(StoredArray):
     packing: tuple[tuple[str, Any], ...] = ()
 
     def __getitem__(self, selection: Selection) -> np.ndarray:
-        from dskv.io.stores.zarr_arrays import open_plain_array
+        from dskv.io.stores.zarr_arrays import read_plain_array
 
         with self._unchanged(), damage_reported(self.location, f"the array {self.name!r}"):
-            array = open_plain_array(self.location, self.name)
             if self.is_transposed:
                 both = selection if isinstance(selection, tuple) else (selection, slice(None))
-                values = np.asarray(array[both[::-1]]).T
+                values = read_plain_array(self.location, self.name, both[::-1]).T
             else:
-                values = np.asarray(array[selection])
+                values = read_plain_array(self.location, self.name, selection)
         if self.packing:
             import xarray
 
@@ -128,9 +127,17 @@ def _version(location: str) -> str:
         for name in (GROUP_FILE, f"vector/{GROUP_FILE}", ".zattrs", "vector/.zarray"):
             with suppress(FileNotFoundError, NotADirectoryError):
                 file = folder / name
-                # Unlike its inode, a file's time is the same on every machine that mounts it.
-                versions.append(file.stat().st_mtime_ns if isinstance(file, Path) else object_version(file))
+                versions.append(_times(file) if isinstance(file, Path) else object_version(file))
     return str(versions)
+
+
+def _times(file: Path) -> tuple[int, int]:
+    """Unlike its inode, a file's times are the same on every machine that mounts it.
+
+    No copy keeps the second, and a worker's copy would lack any region that was written since.
+    """
+    status = file.stat()
+    return status.st_mtime_ns, status.st_ctime_ns
 
 
 def read_plain_store(path: PathLike) -> Embeddings:

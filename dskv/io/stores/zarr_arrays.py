@@ -1,6 +1,7 @@
 """The calls into zarr, which is slow to import and whose defaults hide damage."""
 
 import json
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -63,9 +64,22 @@ class PlainStore(WrapperStore):
         return entry
 
 
-def open_plain_array(location: str, name: str) -> zarr.Array:
-    """Open an array of another program's store, in either of Zarr's formats."""
-    return zarr.open_array(PlainStore(location), path=name, mode="r")
+def read_plain_array(location: str, name: str, selection: Any) -> np.ndarray:
+    """Read numbers from another program's store, in either of Zarr's formats. A missing chunk is an error."""
+    array = zarr.open_array(PlainStore(location), path=name, mode="r")
+    if array.shards is None:
+        return np.asarray(array[selection])
+
+    def filled_with(value: float) -> np.ndarray:
+        metadata: Any = replace(array.metadata, fill_value=value)
+        return np.asarray(zarr.Array(zarr.AsyncArray(metadata, array.store_path))[selection])
+
+    # Zarr fills a gap inside a shard without a word, so a gap is whatever changes with the fill value.
+    rare = np.inf if array.dtype.kind == "f" else np.iinfo(array.dtype).max if array.dtype.kind in "iu" else 1
+    values = filled_with(rare)
+    if (is_rare := values == rare).any() and (filled_with(0)[is_rare] == 0).any():
+        raise FileNotFoundError("a chunk inside a shard is missing")
+    return values
 
 
 def _store(location: str, writable: bool) -> Store:
