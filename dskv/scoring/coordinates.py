@@ -4,6 +4,7 @@ A column `gender` of the metadata becomes the coordinates `model_gender` and `se
 """
 
 import json
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -71,7 +72,7 @@ def grid_coordinates(source: Source, grid: TrialGrid) -> tuple[dict[str, Any], d
     for side, ids, columns in zip(SIDES, (grid.models, grid.segments), described, strict=True):
         coordinates |= {column.name: (side, column_values(column)) for column in [ids.rename(side), *columns]}
     # NetCDF, to which a DataArray may be saved, takes no Booleans or nested values as attributes.
-    attrs: dict[str, Any] = {}
+    attrs = llr_attrs(source.info)
     if grid.triangle:
         attrs |= {"layout": "triangle", "is_symmetric": int(source.info.is_symmetric)}
     elif not np.array_equal(cells := self_trial_cells(source, grid), same_id_cells(grid)):
@@ -83,6 +84,20 @@ def grid_coordinates(source: Source, grid: TrialGrid) -> tuple[dict[str, Any], d
         coordinates |= rule.variables
         attrs["pair_rules"] = json.dumps(rule.attrs["pair_rules"])
     return coordinates, attrs
+
+
+def llr_attrs(info: ScoreInfo) -> dict[str, Any]:
+    """Return the attributes that say that scores are likelihood ratios, and at what threshold alone."""
+    if not info.is_llr:  # The caller may be about to calibrate them.
+        return {}
+    return {"is_llr": 1} if info.threshold is None else {"is_llr": 1, "llr_threshold": info.threshold}
+
+
+def _llr_info(array: "xarray.DataArray", origin: str) -> ScoreInfo:
+    if not array.attrs.get("is_llr"):
+        return ScoreInfo(origin)
+    threshold = array.attrs.get("llr_threshold")
+    return ScoreInfo(origin, is_llr=True, threshold=None if threshold is None else float(threshold))
 
 
 def side_coordinates(array: "xarray.DataArray") -> list[str]:
@@ -104,7 +119,7 @@ def list_info(array: "xarray.DataArray", trials: TrialList, origin: str) -> Scor
             if array[name].attrs[DESCRIBES] == side
         }
         tables.append(_side_table(side, ids, columns))
-    return ScoreInfo(origin, side_tables=(tables[0], tables[1]))
+    return replace(_llr_info(array, origin), side_tables=(tables[0], tables[1]))
 
 
 def grid_info(array: "xarray.DataArray", grid: TrialGrid, origin: str) -> ScoreInfo:
@@ -125,8 +140,11 @@ def grid_info(array: "xarray.DataArray", grid: TrialGrid, origin: str) -> ScoreI
             trial_list(models, segments) if models else TrialList(grid.models, grid.segments, none, none)
         )
     is_symmetric = bool(array.attrs.get("is_symmetric"))
-    return ScoreInfo(
-        origin, is_symmetric=is_symmetric, self_trials=self_trials, side_tables=(tables[0], tables[1])
+    return replace(
+        _llr_info(array, origin),
+        is_symmetric=is_symmetric,
+        self_trials=self_trials,
+        side_tables=(tables[0], tables[1]),
     )
 
 

@@ -59,7 +59,7 @@ def scores(
         - a mapping or a Series from `(model, segment)` to the score;
         - a pandas DataFrame of numbers, with the models as its index and the segments as its columns;
         - a DataArray, or a Dataset with `score`, as `Scores.to_xarray` gives. Its speakers, conditions and
-          pair rule come along.
+          pair rule come along, and so does the mark of likelihood ratios.
     models, segments
         The ids of a plain array or tensor: one of each for every score, or those of a matrix's rows and
         columns. Without them, score n belongs to trial n of a key, and a matrix is named by its places.

@@ -20,13 +20,14 @@ from dskv.data.ids import locate, with_left_out
 from dskv.data.key import NO_TRIAL, TARGET, has_spoofs
 from dskv.data.trials import ScoreList, TrialGrid, TrialList, Trials, under_rule
 from dskv.engine import outputs
+from dskv.engine.fingerprints import fingerprint
 from dskv.engine.tiles import Matrix
 from dskv.errors import InputError, option
 from dskv.inputs.conversion import as_trials
 from dskv.io.locations import PathLike
 from dskv.io.stores.store import write_store
 from dskv.metrics.streams import KeyedArrays, KeyedMatrix, KeyedScores
-from dskv.scoring.coordinates import SIDES, grid_coordinates, list_coordinates
+from dskv.scoring.coordinates import SIDES, grid_coordinates, list_coordinates, llr_attrs
 from dskv.scoring.keys import KeyLike, is_trial_list, with_labels
 from dskv.scoring.resolved_trials import ResolvedTrials
 from dskv.scoring.self_trials import self_trial_cells
@@ -139,8 +140,9 @@ class ScoredList(ScoredTrials):
         import dask.array
         import xarray
 
-        values = dask.array.from_array(self.to_numpy(), name=False)
-        return xarray.DataArray(values, list_coordinates(self.source, self.trials), "trial", "score")
+        values = dask.array.from_array(self.to_numpy(), name=f"scores-{fingerprint(self.to_numpy())}")
+        coordinates = list_coordinates(self.source, self.trials)
+        return xarray.DataArray(values, coordinates, "trial", "score", llr_attrs(self.source.info))
 
     def score_range(self) -> tuple[float, float]:
         return self.to_numpy().min(), self.to_numpy().max()

@@ -39,6 +39,15 @@ def test_scores_come_back_from_xarray_with_their_key_and_conditions(layout):
         assert figures(back, by) == figures(scores, by)
 
 
+@pytest.mark.parametrize("layout", ["triangle", "list"])
+def test_likelihood_ratios_come_back_as_such(layout):
+    scores = dskv.scores(LAYOUTS[layout]().to_xarray() * 5, llr=True)
+    array = scores.to_xarray()
+    assert array.data.name == scores.to_xarray().data.name
+    assert dskv.scores(array).evaluate().is_llr is True
+    assert dskv.scores(array, llr=False).evaluate().is_llr is False
+
+
 def test_a_triangle_survives_a_store_a_selection_and_swapped_trials(tmp_path):
     COSINE.score(DATA).to_xarray().to_zarr(tmp_path / "a.zarr", zarr_format=2)
     some = slice(8, 40)
