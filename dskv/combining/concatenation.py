@@ -9,6 +9,7 @@ import polars as pl
 
 from dskv.backend.transforms import Rescale
 from dskv.combining.fused import checked_weights
+from dskv.data.arrays import Rows
 from dskv.data.embeddings import Embeddings, float_type
 from dskv.data.ids import resolve
 from dskv.errors import InputError
@@ -89,6 +90,10 @@ class _EndToEnd:
     streams: Sequence[Embeddings]
     weights: Sequence[float]
     length_norm: bool
+
+    @property
+    def parts(self) -> list[Rows]:
+        return [stream.vectors for stream in self.streams]
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -11,7 +11,7 @@ import uuid
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -24,7 +24,7 @@ from dskv.engine.progress import Progress
 from dskv.engine.settings import active_client, thread_count
 from dskv.engine.stopping import is_in_task, stop, stoppable
 from dskv.errors import FrontEnd, current_front_end, speaking_as
-from dskv.scopes import scope, thread_pool
+from dskv.scopes import thread_pool
 from dskv.threads import one_blas_thread
 from dskv.version import __version__
 
@@ -78,14 +78,14 @@ def merged(calls: Sequence[Call], merge: Callable[[list[Any]], Any], label: str,
 def lazy_tasks(calls: Mapping[tuple, Call], label: str, contents: str) -> tuple[str, dict[Any, Any]]:
     """Return the name and the graph of a Dask collection, whose calls are given by their chunks' indices.
 
-    The name follows from the fingerprint `contents`, and on a cluster from the keys of the futures that the
-    calls take. A scheduler must never meet one key with two sets of dependencies.
+    The name follows from the fingerprint `contents`, and on a cluster from the client and the keys of the
+    futures that the calls take. A scheduler must never meet one key with two different tasks.
     """
     graph = _Graph(label, token="lazy")
     taken = set()
     if graph.packer is not None:
         taken = {str(key) for call in calls.values() for key in graph.task((), call).dependencies}
-    name = f"{label}-{fingerprint(contents, sorted(taken))}"
+    name = f"{label}-{fingerprint(contents, graph.context.client_id, sorted(taken))}"
     tasks = _Tasks({(name, *index): graph.task((name, *index), call) for index, call in calls.items()})
     if graph.packer is not None:
         tasks.update(graph.packer.tasks)
@@ -238,7 +238,7 @@ def _task(key: tuple, context: _Context, *call: object) -> "Task":
 def _invoke(context: _Context, function: Any, *arguments: Any) -> Any:
     require_version(context.version)
     with (
-        _working_for(context.client_id),
+        relay.working_for(context.client_id),
         stoppable(context.token),
         speaking_as(context.front_end),
         recycling_tiles(),
@@ -247,18 +247,5 @@ def _invoke(context: _Context, function: Any, *arguments: Any) -> Any:
 
 
 def _combined(client_id: str | None, function: Callable[[list], Any], results: list) -> Any:
-    with _working_for(client_id):
+    with relay.working_for(client_id):
         return function(results)
-
-
-def _working_for(client_id: str | None) -> AbstractContextManager:
-    """On a worker, say whom to ask for what it lacks, and keep any nested step off the cluster."""
-    if client_id is None:
-        return nullcontext()
-    from distributed import get_worker
-
-    try:
-        worker = get_worker()
-    except ValueError:  # The caller computes a lazy array on its own threads.
-        return nullcontext()
-    return scope(home=relay.Home(client_id, worker), client=None)

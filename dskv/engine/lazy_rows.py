@@ -1,11 +1,15 @@
-"""A caller's Dask array as a matrix, of which nothing is computed until its rows are needed."""
+"""A caller's Dask array as a matrix, and a matrix in a Dask array. Neither is read until rows are needed."""
 
 import threading
+import uuid
+import weakref
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from dskv.engine import graph, relay
+from dskv.data.arrays import Rows
+from dskv.engine import graph, relay, sharing
 from dskv.engine.settings import active_client
 
 if TYPE_CHECKING:
@@ -13,6 +17,8 @@ if TYPE_CHECKING:
     from distributed import Client
 
 KEPT_BYTES = 1 << 30
+# The matrices in the graphs that a client has sent. What `persist` returns holds no reference to them.
+_in_graphs_of: "weakref.WeakKeyDictionary[Client, dict[int, Rows]]" = weakref.WeakKeyDictionary()
 
 
 class DaskRows:
@@ -38,7 +44,12 @@ class DaskRows:
         if self.dask_array.nbytes > KEPT_BYTES:
             return self.dask_array
         if self._persisted is None or self._persisted[0] is not client:
-            self._persisted = client, client.persist(self.dask_array)
+            # Under a name of its own, since a store that is rewritten and opened again may get its old name.
+            array = self.dask_array
+            kept = array.map_blocks(
+                _itself, name=f"kept-input-{uuid.uuid4().hex}", meta=np.empty((0,) * array.ndim, array.dtype)
+            )
+            self._persisted = client, client.persist(kept)
         return self._persisted[1]
 
     def __getitem__(self, rows: slice | tuple[slice, slice]) -> np.ndarray:
@@ -51,6 +62,39 @@ class DaskRows:
             if self._values is None:
                 self._values = computed(self.dask_array)
         return self._values[rows]
+
+
+def _itself(chunk: np.ndarray) -> np.ndarray:
+    return chunk
+
+
+@dataclass(frozen=True)
+class RowsInGraph:
+    """A matrix for a Dask graph that the caller runs. A worker that cannot read it asks the client.
+
+    The graph may be older than the client, so the way to the client is settled when it is sent.
+    """
+
+    source: Rows
+    client_id: str | None = None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.source.shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.source.dtype
+
+    def __reduce__(self) -> tuple:
+        if self.client_id is None and (client := active_client()) is not None:
+            _in_graphs_of.setdefault(client, {})[id(self.source)] = self.source
+            return RowsInGraph, (sharing.on_demand(client, self.source), client.id)
+        return RowsInGraph, (self.source, self.client_id)
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        with relay.working_for(self.client_id):
+            return self.source[rows]
 
 
 def computed(array: "Array") -> np.ndarray:

@@ -6,14 +6,16 @@ and each store is made one that any worker can reach. The bytes that remain neve
 
 import io
 import pickle
+import uuid
 import weakref
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from dskv.engine import sharing
+from dskv.engine.kept_chunks import Claim
 from dskv.engine.places import RelayedArray
 from dskv.engine.sharing import INLINE_BYTES, Chunks, Input, RowsInPlace, SharedRows
 from dskv.engine.workdir import Scratch
@@ -50,6 +52,8 @@ def unpacked(argument: Any) -> Any:
     """Return the value that a task should receive for one of its arguments."""
     if type(argument) is list:
         return [unpacked(part) for part in argument]
+    if type(argument) is np.ndarray:
+        return sharing.aligned(argument)
     if not isinstance(argument, Packed):
         return argument
     parts = [part[...] if isinstance(argument, Spilled) else unpacked(part) for part in argument.parts]
@@ -85,6 +89,7 @@ class Packer:
         self.tasks: dict[Any, Any] = {}
         self.unsent: dict[tuple, tuple[Input, int]] = {}
         self.needed: dict[int, object] = {}
+        self._token = uuid.uuid4().hex
         # Each value is kept beside its packed form, so that no other can take its id.
         self._packed: dict[int, tuple[object, object]] = {}
 
@@ -112,12 +117,16 @@ class Packer:
         if isinstance(value, SharedRows):
             return self._rows(value)
         if isinstance(value, StoredArray):
-            return RelayedArray.of(value)
+            return replace(RelayedArray.of(value), claim=Claim.of(self.client, value, self._token))
         if _is_large(value):
             return self._whole(value)  # type: ignore[arg-type]
+        if _has_futures(value):
+            self.needed[id(value)] = value
+            return self.pack(sharing.on_demand(self.client, value))  # type: ignore[arg-type]
 
         def taken_out(part: object) -> object:
-            return self.pack(part) if isinstance(part, SharedRows | StoredArray) or _is_large(part) else None
+            is_input = isinstance(part, SharedRows | StoredArray) or _is_large(part) or _has_futures(part)
+            return self.pack(part) if is_input else None
 
         frozen, parts = _freeze(value, taken_out)
         return Task(None, Packed, frozen, List(*parts)) if parts else Packed(frozen, ())
@@ -129,7 +138,7 @@ class Packer:
         if matrix.input.copy is not None:
             return RelayedArray.of(matrix.input.copy)
         if matrix.places:
-            return self.pack(RowsInPlace(matrix.source, matrix.places, matrix.input.name))
+            return self.pack(RowsInPlace(matrix.source, matrix.places, matrix.input.reader))
         numbers = matrix.chunk_numbers()
         chunks = List(*(self._chunk(matrix.input, number) for number in numbers))
         return Task(None, Chunks, matrix.shape, matrix.dtype, matrix.input.runs[numbers[0]].start, chunks)
@@ -158,7 +167,7 @@ class Packer:
         if sent.lazy is None:
             key: tuple = ("fetch-input", sent.name, number)
             if key not in self.tasks:
-                self.tasks[key] = self.as_task(key, sharing.fetch, sent.name, sent.runs[number])
+                self.tasks[key] = self.as_task(key, sent.reader.__getitem__, sent.runs[number])
                 self.unsent[key] = sent, number
         else:
             key = (sent.lazy.name, number, *[0] * (sent.lazy.ndim - 1))
@@ -174,6 +183,18 @@ def _joined(chunks: list[np.ndarray], order: Any) -> np.ndarray:
 def _is_large(value: Any) -> bool:
     is_array = type(value) in (np.ndarray, np.memmap)
     return is_array and value.nbytes > INLINE_BYTES and value.dtype.kind in "biuf"
+
+
+def _has_futures(value: Any) -> bool:
+    """Whether it is a Dask array that a task cannot compute by itself, since its parts lie on the cluster."""
+    if not hasattr(type(value), "on_cluster"):
+        return False
+    from distributed import futures_of
+
+    # `futures_of` does not look among a task's arguments.
+    graph = dict(value.dask_array.__dask_graph__())
+    needed = (key for task in graph.values() for key in getattr(task, "dependencies", ()))
+    return bool(futures_of(graph)) or any(key not in graph for key in needed)
 
 
 def _freeze(value: object, taken_out: Callable[[Any], object]) -> tuple[bytes, list[Any]]:

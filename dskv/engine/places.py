@@ -17,6 +17,7 @@ import numpy as np
 
 from dskv.data.arrays import Rows, SelectedRows
 from dskv.engine import relay
+from dskv.engine.kept_chunks import Claim
 from dskv.engine.watching import reaching_scheduler, worker_addresses
 from dskv.io.file_identity import OpenedFile
 from dskv.io.locations import located, remove_files
@@ -95,9 +96,13 @@ def _place_of(array: StoredArray) -> Place:
 
 @dataclass(frozen=True)
 class RelayedArray(StoredArray):
-    """An array of a store, which a worker that does not see it reads and writes through the client."""
+    """An array of a store, which a worker that does not see it reads and writes through the client.
+
+    With a `claim`, the workers keep the chunks that they read.
+    """
 
     array: StoredArray = field(kw_only=True, repr=False)
+    claim: Claim | None = field(default=None, kw_only=True, repr=False, compare=False)
 
     @classmethod
     def of(cls, array: StoredArray) -> "RelayedArray":
@@ -109,6 +114,10 @@ class RelayedArray(StoredArray):
         )
 
     def __getitem__(self, selection: Selection) -> np.ndarray:
+        if self.claim is not None and not sees(self.array):
+            values = self.claim.read(self.array, selection)
+            if values is not None:
+                return values
         return where_seen(self.array, operator.getitem, self.array, selection)
 
     def __setitem__(self, selection: Selection, values: np.ndarray) -> None:

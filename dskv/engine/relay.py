@@ -8,13 +8,13 @@ one request for each thread of the cluster. Since the task can ask again, Dask c
 import threading
 import uuid
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from dskv.scopes import scoped_settings
+from dskv.scopes import scope, scoped_settings
 
 if TYPE_CHECKING:
     from distributed import Client, Worker
@@ -52,6 +52,34 @@ _serving: "weakref.WeakValueDictionary[str, Client]" = weakref.WeakValueDictiona
 def home() -> Home | None:
     """Return whom this thread works for, or None unless it runs a task on a worker."""
     return scoped_settings().get("home")
+
+
+def working_for(client_id: str | None) -> AbstractContextManager:
+    """On a worker, say whom to ask for what it lacks, and keep any nested step off the cluster."""
+    if client_id is None:
+        return nullcontext()
+    from distributed import get_worker
+
+    try:
+        worker = get_worker()
+    except ValueError:  # The caller computes a lazy array on its own threads.
+        return nullcontext()
+    return scope(home=Home(client_id, worker), client=None)
+
+
+@contextmanager
+def thread_freed() -> Iterator[None]:
+    """Let the worker run another task in this one's place, since the answer may have to come from it."""
+    from distributed import rejoin, secede
+
+    if home() is None:
+        yield
+        return
+    secede()
+    try:
+        yield
+    finally:
+        rejoin()
 
 
 def client_named(client_id: str) -> "Client":
@@ -126,12 +154,20 @@ def _is_connected(caller: Home) -> bool:
 async def _answer(client: "Client", worker: str, ticket: str, pool: Executor) -> None:
     import asyncio
 
+    def run() -> Any:
+        with scope(client=client):
+            return function(*arguments)
+
     try:
         function, arguments = await _run_on(client, worker, _request, ticket)
-        answer = await asyncio.wrap_future(pool.submit(function, *arguments))
+        answer = await asyncio.wrap_future(pool.submit(run))
         await _run_on(client, worker, _deliver, ticket, answer, None)
     except Exception as error:
-        await _run_on(client, worker, _deliver, ticket, None, error)
+        try:
+            await _run_on(client, worker, _deliver, ticket, None, error)
+        except Exception:  # Not every error can be sent, and the task would wait for ever.
+            plain = RuntimeError(f"{type(error).__name__}: {error}")
+            await _run_on(client, worker, _deliver, ticket, None, plain)
 
 
 async def _run_on(client: "Client", worker: str, function: Callable[..., Any], *arguments: object) -> Any:

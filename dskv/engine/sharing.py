@@ -6,19 +6,21 @@ lost. The workers keep the chunks for as long as the caller's program keeps the 
 """
 
 import bisect
+import hashlib
 import itertools
 import math
 import threading
 import uuid
 import weakref
-import zlib
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from dskv.data.arrays import Rows, SelectedRows, spans
+from dskv.data.streaming import map_ahead
 from dskv.engine import relay
 from dskv.engine.fingerprints import fingerprint
 from dskv.engine.places import Folder, Place, places_of, sees, workers_see
@@ -35,21 +37,42 @@ INLINE_BYTES = 64 << 10
 CHUNK_BYTES = 8 << 20
 
 
+@dataclass(frozen=True)
+class RowsAtClient:
+    """A matrix as a task sees it, whose rows the client reads for it. They are those of the input `name`.
+
+    With `needs_workers`, the client itself has the cluster compute some of them.
+    """
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    needs_workers: bool
+    name: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        with relay.thread_freed() if self.needs_workers else nullcontext():
+            return relay.ask(_read, self.name, rows)
+
+
 @dataclass(eq=False)
 class Input:
-    """Values that workers may ask the client for by `name`. `sources` are matrices that have them.
+    """Values that workers may ask the client for, through `reader`. `sources` are matrices that have them.
 
     `chunks` are the futures of the runs of rows that were sent, by their numbers. `copy` is set instead if
     the values were copied to a work folder that the workers see, and `lazy` if Dask computes them.
     """
 
     runs: list[slice]
-    name: str = field(default_factory=lambda: uuid.uuid4().hex)
+    reader: RowsAtClient
     sources: "weakref.WeakValueDictionary[int, Any]" = field(default_factory=weakref.WeakValueDictionary)
-    checksums: dict[tuple, int] = field(default_factory=dict)
+    checksums: dict[str, bytes] = field(default_factory=dict)
     chunks: "dict[int, Future]" = field(default_factory=dict)
     copy: StoredArray | None = None
     lazy: "Array | None" = None
+
+    @property
+    def name(self) -> str:
+        return self.reader.name
 
 
 # In a client's process: the inputs by name, by client and contents, and by client and source. The last
@@ -112,16 +135,16 @@ class Chunks:
             top += len(part)
         assert start >= stop or (self.first <= start and stop <= top), "a task read beyond its own rows"
         values = pieces[0] if len(pieces) == 1 else np.concatenate(pieces or [self.parts[0][:0]])
-        return values[::step]
+        return aligned(values[::step])
 
 
 @dataclass(frozen=True)
 class RowsInPlace:
-    """A matrix in files, as a task sees it. A worker that does not see them asks for the input `name`."""
+    """A matrix in files, as a task sees it. A worker that does not see them reads `otherwise`."""
 
     source: Rows
     places: Sequence[Place]
-    name: str
+    otherwise: RowsAtClient
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -132,7 +155,12 @@ class RowsInPlace:
         return self.source.dtype
 
     def __getitem__(self, rows: slice) -> np.ndarray:
-        return self.source[rows] if all(map(sees, self.places)) else fetch(self.name, rows)
+        return (self.source if all(map(sees, self.places)) else self.otherwise)[rows]
+
+
+def aligned(values: np.ndarray) -> np.ndarray:
+    """Dask may deliver an array at any address, and NumPy sums one that is not aligned in another order."""
+    return values if values.flags.aligned else values.copy(order="K")
 
 
 def shared(client: "Client", matrix: Rows) -> Rows:
@@ -145,7 +173,7 @@ def shared(client: "Client", matrix: Rows) -> Rows:
         return np.array(matrix[:])
     places = places_of(matrix)
     if places and workers_see(client, places):
-        return SharedRows(matrix, _input(client, matrix, f"in place {id(matrix)}"), places)
+        return SharedRows(matrix, _unsent_input(client, matrix), places)
     rows = sent(client, matrix)
     if _size(matrix) > MEMORY_BYTES and not rows.input.chunks and rows.input.copy is None:
         rows.input.copy = _copy_in_work_folder(client, matrix)
@@ -154,7 +182,21 @@ def shared(client: "Client", matrix: Rows) -> Rows:
 
 def sent(client: "Client", matrix: Rows) -> SharedRows:
     """Return `matrix` as chunks for the workers of `client`, who may have them already."""
-    return SharedRows(matrix, _input(client, matrix, fingerprint(matrix)))
+    if not isinstance(matrix, np.ndarray):
+        return SharedRows(matrix, _input(client, matrix, fingerprint(matrix)))
+    # The caller may change an array before any worker has asked for it, so its checksums are taken now.
+    runs = _runs(matrix)
+    checksums = list(map_ahead(lambda run: _checksum(matrix[run]), runs))
+    found = _input(client, matrix, fingerprint(matrix.shape, matrix.dtype.str, checksums))
+    found.checksums.update(zip(map(repr, runs), checksums, strict=True))
+    return SharedRows(matrix, found)
+
+
+def on_demand(client: "Client", matrix: Rows) -> Rows:
+    """Return a matrix that any task of `client` can read, with no help from the graph that it is in."""
+    relay.serve(client)
+    reader, places = _unsent_input(client, matrix).reader, places_of(matrix)
+    return RowsInPlace(matrix, places, reader) if places else reader
 
 
 def only(matrix: Rows, rows: slice) -> Rows:
@@ -162,9 +204,8 @@ def only(matrix: Rows, rows: slice) -> Rows:
     return replace(matrix, rows=rows) if isinstance(matrix, SharedRows) and not matrix.places else matrix
 
 
-def fetch(name: str, rows: slice) -> np.ndarray:
-    """Return rows of the input `name`, from the client."""
-    return relay.ask(_read, name, rows)
+def _unsent_input(client: "Client", matrix: Rows) -> Input:
+    return _input(client, matrix, f"in place {id(matrix)}")
 
 
 def _input(client: "Client", matrix: Rows, contents: str) -> Input:
@@ -174,8 +215,7 @@ def _input(client: "Client", matrix: Rows, contents: str) -> Input:
     with _lock:
         found = _by_contents.get((client.id, contents))
         if found is None:
-            rows_a_chunk = max(1, CHUNK_BYTES * matrix.shape[0] // _size(matrix))
-            found = Input(spans(matrix.shape[0], rows_a_chunk))
+            found = Input(_runs(matrix), RowsAtClient(matrix.shape, matrix.dtype, _needs_workers(matrix)))
             _by_contents[client.id, contents] = _by_name[found.name] = found
         if key in _by_source:
             del _by_source[key].sources[id(matrix)]
@@ -184,6 +224,16 @@ def _input(client: "Client", matrix: Rows, contents: str) -> Input:
         _by_source[key] = found
         found.sources[id(matrix)] = matrix
     return found
+
+
+def _runs(matrix: Rows) -> list[slice]:
+    return spans(matrix.shape[0], max(1, CHUNK_BYTES * matrix.shape[0] // max(1, _size(matrix))))
+
+
+def _needs_workers(matrix: Rows) -> bool:
+    """Whether it is a Dask array, or is put together from `parts` of which one is."""
+    parts = [matrix.source] if isinstance(matrix, SelectedRows) else getattr(matrix, "parts", ())
+    return hasattr(matrix, "on_cluster") or any(map(_needs_workers, parts))
 
 
 def _dask_array(client: "Client", matrix: Rows) -> "Array | None":
@@ -218,15 +268,19 @@ def _read(name: str, rows: slice) -> np.ndarray:
     with _lock:
         found = _by_name.get(name)
         sources = [] if found is None else list(found.sources.values())
-    if found is not None and sources:
-        values = np.array(sources[-1][rows], order="C")
-        checksum = zlib.crc32(values.data)
-        if found.checksums.setdefault((rows.start, rows.stop, rows.step), checksum) == checksum:
+    for source in reversed(sources):
+        values = np.array(source[rows], order="C")
+        checksum = _checksum(values)
+        if found is not None and found.checksums.setdefault(repr(rows), checksum) == checksum:
             return values
     raise InputError(
-        "the workers need an array again, but the program has changed or deleted it since the job began: "
+        "the workers need an array, but the program has changed or deleted it since the job began: "
         "run the job again"
     )
+
+
+def _checksum(values: np.ndarray) -> bytes:
+    return hashlib.sha256(np.ascontiguousarray(values).data).digest()
 
 
 def _size(matrix: Rows) -> int:

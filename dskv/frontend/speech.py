@@ -23,7 +23,7 @@ from dskv.errors import InputError, option
 from dskv.frontend.audio import BadAudio, Recording, soundfile
 from dskv.frontend.models import FeatureSettings
 from dskv.io.locations import PathLike
-from dskv.io.stores.store import Store, write_store
+from dskv.io.stores.store import Store, StoredArray, write_store
 
 # Work is cut into the larger number of tasks where a task has little to load and little to return.
 FEWEST_TASKS, MANY_TASKS = 16, 256
@@ -170,7 +170,8 @@ def over_segments(
     argument of its own.
     """
     frames = features.frames
-    source = parallel.hold(frames) if isinstance(frames, JoinedRows) else parallel.share(frames)
+    # Each task reads its own part of a store, of which no worker could hold the whole.
+    source = parallel.hold(frames) if isinstance(frames, JoinedRows | StoredArray) else parallel.share(frames)
     bounds = features.index.vectors[:]
     own = [()] * len(runs) if each is None else [(argument,) for argument in each]
     return runner(

@@ -2,6 +2,7 @@
 
 import uuid
 import weakref
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,10 +19,12 @@ from dskv.errors import InputError
 if TYPE_CHECKING:
     import xarray
 
+    from dskv.engine.lazy_rows import RowsInGraph
+
 LOAD_BYTES = 1 << 30
 TRIAL_NAMES = ("model", "segment", "is_target", "is_spoof", "trial")
 # The matrix behind each Dask array made here. Any operation on such an array gives it a new name.
-_sources: "weakref.WeakValueDictionary[str, CheckedVectors]" = weakref.WeakValueDictionary()
+_sources: "weakref.WeakValueDictionary[str, RowsInGraph]" = weakref.WeakValueDictionary()
 
 
 def to_dataset(contents: Contents) -> "xarray.Dataset":
@@ -81,9 +84,13 @@ def _values(array: Rows) -> Rows:
         return array.embeddings.vectors.dask_array.astype(array.dtype)
     import dask.array
 
+    from dskv.engine.lazy_rows import RowsInGraph
+
+    vectors = RowsInGraph(array.embeddings.vectors)
+    array = CheckedVectors(replace(array.embeddings, vectors=vectors))
     name = f"vectors-{uuid.uuid4().hex}"
     rows = max(1, READ_BYTES // (array.shape[1] * array.dtype.itemsize))
-    _sources[name] = array
+    _sources[name] = vectors
     meta = np.empty((0, 0), array.dtype)
     return dask.array.from_array(array, (rows, -1), name=name, getitem=_read_chunk, meta=meta)
 
@@ -133,7 +140,7 @@ def as_rows(values: Any, what: str, is_lazy: bool = False) -> Rows:
     if not hasattr(values, "dask"):
         return as_array(values, what)
     if (source := _sources.get(values.name)) is not None:
-        return source.embeddings.vectors
+        return source.source
     from dskv.engine.lazy_rows import DaskRows, computed
 
     if not np.isfinite(values.size):

@@ -20,9 +20,11 @@ import nbformat
 import numpy as np
 import psutil
 import pytest
+import zarr
 
 import dskv
-from dskv.engine import relay, remote, sharing
+from dskv.engine import kept_chunks, relay, remote, sharing
+from dskv.metrics import counting
 from tests.deploy.hosts import NETWORK, WORKERS, NoNamespaces, ip, running_hosts
 from tests.deploy.support import ROOT, until
 
@@ -244,6 +246,102 @@ def scratch_space(hosts):
 
 def test_a_stored_background_a_reordered_grid_and_a_list_need_no_shared_folder(on_client):
     on_client(scratch_space)
+
+
+def stored_inputs(hosts):
+    path = hosts.private / "grid.zarr"
+    dskv.Backend().score(synthetic(21, 500), synthetic(22, 500)).save(path)
+    grid, size = dskv.read_scores(path), 4 * 3000 * 3000
+    expected = grid.to_numpy()
+    with dask.config.set({"dskv.background_bytes": 0}):
+        snns = dskv.train(dskv.simulate(1000, 6, 512), "center", scorer="snns", neighbors=10)
+    queries = dskv.simulate(5, 2, 512, seed=1)
+    shares = values(snns.score(queries))
+
+    def times_sent(job, size):
+        before = bytes_moved()
+        job()
+        return (bytes_moved() - before)[0] / size
+
+    def read_grid():
+        np.testing.assert_array_equal(grid.to_numpy(), expected)
+
+    def search():
+        assert values(snns.score(queries)) == shares
+
+    (lost, _), (late, _) = busy_and_free(hosts)
+    with hosts.connect(workers=2) as client:
+        for job, its_size in ((read_grid, size), (search, snns.scorer.background.vectors[:].nbytes)):
+            first, second = times_sent(job, its_size), times_sent(job, its_size)
+            assert 1 < first < 1.2 and second < 0.1, (job.__name__, first, second)
+        zarr.open_array(path / "score")[0, 0] = expected[0, 0] = 7
+        read_grid()
+        hosts.kill(lost)
+        until(lambda: len(client.nthreads()) == 1)
+        assert times_sent(read_grid, size) < 1.1
+        hosts.start_worker(late)
+        grid = snns = None
+        until(
+            lambda: gc.collect() >= 0 and not any("stored-input" in str(key) for key in client.who_has()), 10
+        )
+        with mock.patch.object(kept_chunks, "MEMORY_SHARE", 0):
+            grid = dskv.read_scores(path)
+            assert times_sent(read_grid, size) > 1 and times_sent(read_grid, size) > 1
+        until(lambda: len(client.nthreads()) == 2)
+
+
+def test_a_stored_grid_and_a_stored_background_leave_the_client_once_unless_they_change(on_client):
+    on_client(stored_inputs)
+
+
+def selections(hosts):
+    for name in ("chosen.zarr", "chosen.ark"):
+        dskv.save_embeddings(synthetic(14), hosts.private / name)
+    synthetic(14).to_zarr(hosts.private / "plain.zarr", consolidated=False)
+    opened = [
+        dskv.read_embeddings(hosts.private / name) for name in ("chosen.zarr", "chosen.ark", "plain.zarr")
+    ]
+
+    def jobs():
+        chosen = [data.isel(segment=slice(100, None, 2)) for data in (*opened, dskv.concatenate(opened))]
+        return [(values(dskv.Backend().score(data)), data.vector.max().compute().item()) for data in chosen]
+
+    expected = jobs()
+    with hosts.connect(workers=2):
+        assert jobs() == expected
+        persisted = dskv.read_embeddings(hosts.private / "chosen.zarr").persist()
+        gc.collect()
+        np.testing.assert_array_equal(persisted.vector, synthetic(14).vector)
+
+
+def test_a_selection_from_a_file_that_only_the_client_has_is_read_through_it(on_client):
+    on_client(selections)
+
+
+def large_routes(hosts):
+    models, tests = synthetic(15, speakers=400), synthetic(16, speakers=400)
+
+    def jobs():
+        scores = dskv.Backend().score(models, tests)
+        with mock.patch.object(counting, "MOST_EXACT_TRIALS", 0):
+            abridged = dskv.Backend().score(models).evaluate().to_dict()
+        return {
+            "abridged curve": abridged,
+            "screened search": scores.top_k(3).to_polars().rows(),
+            "above": scores.above(0.6).to_polars().rows(),
+            "speakers": dskv.find_speakers(unlabelled()).to_polars().rows(),
+            "audit": dskv.audit(synthetic(17), synthetic(18)).to_dict(),
+        }
+
+    expected = jobs()
+    with hosts.connect(workers=2):
+        found = jobs()
+    different = [name for name in expected if repr(found[name]) != repr(expected[name])]
+    assert not different, different
+
+
+def test_an_abridged_count_a_screened_search_clustering_and_an_audit_give_the_bits_of_threads(on_client):
+    on_client(large_routes)
 
 
 def audio(hosts):

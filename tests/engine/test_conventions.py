@@ -9,6 +9,7 @@ import dask
 import dask.array
 import numpy as np
 import pytest
+import xarray
 from dask.diagnostics import Profiler, ProgressBar
 from distributed import Client
 from hypothesis import given
@@ -16,8 +17,9 @@ from hypothesis import strategies as st
 
 import dskv
 from dskv.data.arrays import spans
-from dskv.engine import lazy_rows, parallel, sharing, vectors
+from dskv.engine import kept_chunks, lazy_rows, packing, parallel, relay, sharing, vectors
 from dskv.engine.settings import active_client, thread_count
+from dskv.io.stores.store import StoredArray
 
 DATA = dskv.simulate(40, 5, 8)
 MATRIX = np.random.default_rng(0).standard_normal((3000, 16)).astype(np.float32)
@@ -114,6 +116,28 @@ def test_chunks_read_like_their_matrix(size, rows):
     np.testing.assert_array_equal(chunks[rows], matrix[rows])
 
 
+@given(st.slices(20), st.slices(16), st.integers(1, 20), st.integers(1, 16))
+def test_the_kept_chunks_under_a_block_make_it_up(rows, columns, height, width):
+    matrix = MATRIX[:20]
+    expected, wanted = matrix[rows, columns], kept_chunks._box((rows, columns), matrix.shape)
+    if wanted is None:
+        assert not expected.size or {rows.step, columns.step} - {None, 1}
+        return
+    values = np.full_like(expected, np.nan)
+    for box in kept_chunks._chunks_under(
+        wanted, StoredArray("", "", matrix.shape, matrix.dtype, (height, width))
+    ):
+        chunk = matrix[tuple(slice(*ends) for ends in box)]
+        values[kept_chunks._overlap(wanted, box)] = chunk[kept_chunks._overlap(box, wanted)]
+    np.testing.assert_array_equal(values, expected)
+
+
+def test_an_array_that_arrives_at_an_odd_address_has_the_same_sum():
+    odd = np.frombuffer(b"-" + MATRIX.tobytes(), MATRIX.dtype, offset=1).reshape(MATRIX.shape)
+    chunks = sharing.Chunks(odd.shape, odd.dtype, 0, [odd])
+    assert packing.unpacked(odd).sum() == chunks[:].sum() == MATRIX.sum()
+
+
 def test_workers_get_an_array_once_and_keep_it_as_long_as_the_program_does(on_two_workers, monkeypatch):
     def copied():
         parts = vectors.map_rows(lambda values, _: values, matrix, spans(3000, 700), label="copy")
@@ -141,11 +165,69 @@ def test_workers_get_an_array_once_and_keep_it_as_long_as_the_program_does(on_tw
 def test_an_array_that_changed_is_not_sent_again_in_its_old_name(on_two_workers):
     matrix = MATRIX.copy()
     with on_two_workers() as client:
-        name = sharing.sent(client, matrix).input.name
-        sharing.fetch(name, slice(0, 3000))
+        reader = sharing.sent(client, matrix).input.reader
         matrix[0] = 0
         with pytest.raises(dskv.InputError, match="changed or deleted"):
-            sharing.fetch(name, slice(0, 3000))
+            reader[0:3000]
+
+
+def test_lazy_scores_do_not_follow_an_array_that_was_once_equal_to_theirs(on_two_workers):
+    matrix, twin = MATRIX.copy(), MATRIX.copy()
+    with on_two_workers():
+        lazy = [dskv.scores(values).to_xarray() for values in (matrix, twin)]
+        twin += 1
+        np.testing.assert_array_equal(lazy[0], MATRIX)
+
+
+@pytest.mark.filterwarnings("ignore::zarr.errors.ZarrUserWarning")
+def test_a_store_that_was_rewritten_is_read_again_under_the_same_dask_name(on_two_workers, tmp_path):
+    def scored():
+        lazy = dask.array.from_zarr(tmp_path / "vector", name="the-same")
+        return dskv.Backend().score(DATA, lazy)
+
+    DATA.to_zarr(tmp_path, mode="w")
+    expected = dskv.Backend().score(DATA, -DATA.vector.values).to_numpy()
+    with on_two_workers():
+        first = scored()
+        np.testing.assert_array_equal(first.to_numpy(), -expected)
+        xarray.Dataset({"vector": -DATA.vector.variable}).to_zarr(tmp_path, mode="r+")
+        np.testing.assert_array_equal(scored().to_numpy(), expected)
+
+
+def test_joined_dask_arrays_do_not_wait_for_the_threads_that_wait_for_them(_two_processes, monkeypatch):
+    monkeypatch.setattr(sharing, "CHUNK_BYTES", MATRIX[:1000].nbytes)
+    expected = dskv.concatenate([MATRIX, MATRIX]).vector.values
+    with Client(_two_processes) as client:
+        lazy = dask.array.from_array(MATRIX, 1000).persist()
+        joined = dskv.concatenate([lazy, lazy])
+        np.testing.assert_array_equal(client.compute(joined.vector.data).result(60), expected)
+        scores = dskv.Backend().score(expected[:5], joined).to_numpy()
+    np.testing.assert_array_equal(scores, dskv.Backend().score(expected[:5], expected).to_numpy())
+
+
+def test_large_lazy_scores_on_a_cluster_go_back_into_scores(on_two_workers, monkeypatch):
+    monkeypatch.setattr("dskv.inputs.datasets.LOAD_BYTES", 0)
+    monkeypatch.setattr("dskv.engine.lazy_rows.KEPT_BYTES", 0)
+    expected = dskv.Backend().score(DATA).to_numpy() * 2
+    with on_two_workers():
+        doubled = dskv.scores(dskv.Backend().score(DATA).to_xarray() * 2)
+        np.testing.assert_array_equal(doubled.to_numpy(), expected)
+
+
+def test_an_error_that_cannot_be_sent_still_reaches_the_task(on_two_workers):
+    def fail():
+        raise ValueError("no such luck", threading.Lock())
+
+    with on_two_workers(), pytest.raises(RuntimeError, match="no such luck"):
+        parallel.map(relay.ask, [fail], label="ask")
+
+
+def test_two_clients_share_no_task_of_lazy_scores(_two_processes):
+    names = []
+    for _ in range(2):
+        with Client(_two_processes):
+            names.append(dskv.scores(MATRIX[:9]).to_xarray().data.name)
+    assert names[0] != names[1]
 
 
 def test_a_large_array_goes_by_a_work_folder_that_the_workers_see(on_two_workers, monkeypatch, tmp_path):
