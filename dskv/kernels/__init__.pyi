@@ -1,7 +1,6 @@
 from .best import NO_ENTRY, Pools, push_listed, push_tile, scores_and_rows
 from .compile import uniform
 from .counting import (
-    MARKED_RUNS,
     NAN_BUCKETS,
     RANGE_BITS,
     STRETCHES,
@@ -53,7 +52,6 @@ __all__ = [
     "INTEGER_RUN",
     "IN_TURN",
     "LEAST_SLACK",
-    "MARKED_RUNS",
     "NAN_BUCKETS",
     "NO_ENTRY",
     "RANGE_BITS",

@@ -6,7 +6,8 @@ A NaN score marks an entry that is no trial of the class being counted.
 from typing import Any
 
 import numpy as np
-from numba.core import types
+from llvmlite import ir
+from numba.core import cgutils, types
 from numba.extending import intrinsic
 
 from dskv.kernels.compile import kernel, prefetch
@@ -20,11 +21,8 @@ RANGE_BITS = 18
 NAN_BUCKETS = 64
 # The number of stretches of equal buckets in an even histogram.
 STRETCHES = 4
-# Scores are sifted in strips of this many, and so many of them fill a line of the cache.
-SIFTED, LINE = 2048, 16
-# The marked buckets are covered by this many runs. While those hold few of a strip's scores, reading their
-# marks afterwards is quicker than noting every score's.
-MARKED_RUNS, FEW_NEAR_MARKS = 4, SIFTED // 16
+# Scores are sifted in strips of this many. One flag says whether a group of so many has a marked bucket.
+SIFTED, GROUP = 2048, 8
 
 
 @kernel()
@@ -130,22 +128,36 @@ def _fetch(typing: Any, values: Any, place: Any) -> Any:
     return types.void(values, types.intp), generate
 
 
+@intrinsic
+def _rarely(typing: Any, condition: Any) -> Any:
+    """The condition, with a hint that keeps its branch out of the usual path."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        bit = ir.IntType(1)
+        hint = cgutils.get_or_insert_function(
+            builder.module, ir.FunctionType(bit, [bit] * 2), "llvm.expect.i1"
+        )
+        return builder.call(hint, [arguments[0], bit(0)])
+
+    return types.boolean(types.boolean), generate
+
+
 @kernel()
 def _add_cells(
-    strip: np.ndarray, cells: np.ndarray, entries: np.ndarray, wraps: np.ndarray, marks: np.ndarray | None
+    strip: np.ndarray, cells: np.ndarray, entries: np.ndarray, wraps: np.ndarray, flags: np.ndarray
 ) -> None:
-    """Count a strip's cells, and note their `marks` if those are wanted. Meanwhile, fetch the next strip."""
-    for line in range(0, len(strip), LINE):
-        _fetch(strip, SIFTED + line)
-        for member in range(LINE):
-            at = np.uint64(line + member)
-            cell = cells[at]
+    """Count a strip's cells, and flag each group that has a marked one. Meanwhile, fetch the next strip."""
+    for group in range((len(strip) + GROUP - 1) // GROUP):
+        _fetch(strip, SIFTED + group * GROUP)
+        marks = np.uint8(0)
+        for member in range(GROUP):
+            cell = cells[np.uint64(group * GROUP + member)]
             entry = np.uint8(entries[cell] + 2)
             entries[cell] = entry
-            if entry < 2:
+            if _rarely(entry < 2):
                 wraps[cell] += 1
-            if marks is not None:
-                marks[at] = entry
+            marks = np.uint8(marks | entry)
+        flags[np.uint64(group)] = marks
 
 
 @kernel()
@@ -154,7 +166,6 @@ def sift(
     conditions: np.ndarray | None,
     lines: np.ndarray,
     stretches: np.ndarray,
-    marked_runs: np.ndarray,
     table: np.ndarray,
     carries: np.ndarray,
     kept: np.ndarray,
@@ -163,17 +174,12 @@ def sift(
     """Count the scores by condition and bucket, and copy to `kept` those whose entry is marked.
 
     An entry of `table` is one byte, so that the table stays in the cache: twice its count plus its mark. Each
-    time that it wraps around, its entry of `carries` gains 1. `marked_runs` has the starts and the lengths of
-    runs of buckets that hold all the marks. With one condition, `conditions` is None, which numba compiles
-    separately. Returns the number kept.
+    time that it wraps around, its entry of `carries` gains 1. With one condition, `conditions` is None, which
+    numba compiles separately. Returns the number kept. `kept` must have room for one more than all.
     """
-    starts, lengths = (
-        (marked_runs[0, 0], marked_runs[0, 1], marked_runs[0, 2], marked_runs[0, 3]),
-        (marked_runs[1, 0], marked_runs[1, 1], marked_runs[1, 2], marked_runs[1, 3]),
-    )
     entries, wraps, width = table.reshape(-1), carries.reshape(-1), np.uint32(table.shape[1])
-    cells = np.empty(SIFTED + LINE, np.uint32)
-    flags, places = flag_buffers(SIFTED)
+    cells = np.empty(SIFTED + GROUP, np.uint32)
+    flags, places = flag_buffers(SIFTED // GROUP)
     count = np.uint64(0)
     for start in range(0, len(scores), SIFTED):
         strip = scores[start : start + SIFTED]
@@ -181,27 +187,20 @@ def sift(
             find_even_buckets(strip, stretches, cells)
         else:
             find_buckets(strip, lines, cells)
-        n_near = np.uint32(0)
-        for place in range(len(strip)):
-            is_near = False
-            for run in range(MARKED_RUNS):
-                is_near |= np.uint32(cells[place] - starts[run]) < lengths[run]
-            flags[place] = is_near
-            n_near = np.uint32(n_near + np.uint32(is_near))
         if conditions is not None:
             own = conditions[start : start + SIFTED]
             for place in range(len(strip)):
                 cells[place] += own[place] * width
-        cells[len(strip) : len(strip) + LINE] = 0  # The last line is filled up as if with NaNs.
-        if n_near <= FEW_NEAR_MARKS:
-            _add_cells(strip, cells, entries, wraps, None)
-        else:
-            _add_cells(strip, cells, entries, wraps, flags)
-        for place in find_flagged(flags, len(strip), places):
-            kept[count] = strip[place]
-            if conditions is not None:
-                kept_conditions[count] = own[place]
-            count += np.uint64(entries[cells[place]] & 1)
+        cells[len(strip) : len(strip) + GROUP] = 0  # The last group is filled up as if with NaNs.
+        _add_cells(strip, cells, entries, wraps, flags)
+        last = np.uint64(len(strip) - 1)
+        for group in find_flagged(flags, (len(strip) + GROUP - 1) // GROUP, places):
+            for member in range(GROUP):
+                place = np.uint64(group * GROUP + member)
+                kept[count] = strip[min(place, last)]
+                if conditions is not None:
+                    kept_conditions[count] = own[min(place, last)]
+                count += np.uint64(entries[cells[place]] & 1)
     return int(count)
 
 

@@ -25,8 +25,6 @@ FEW_THRESHOLDS = 1 << 20
 MOST_ENTRIES, BUCKETS_FOR_EACH_THRESHOLD = 1 << 20, 4
 # Scores are sifted this many at a time, and those set aside are placed once they are as many.
 BATCH = 1 << 20
-# A stretch without a threshold is worth skipping if it has this share of the buckets.
-WIDE_GAP = 1 / 100
 
 
 class Ranks(NamedTuple):
@@ -123,13 +121,12 @@ class _Lookup:
 class Sieve:
     """The buckets and the thresholds of a pass. All of its tasks share one.
 
-    `marks` is 1 for each bucket that holds a threshold, and `marked_runs` cover those. `pooled` finds a
-    score's place among all the thresholds. With several conditions, `own` finds that among its condition's.
+    `marks` is 1 for each bucket that holds a threshold. `pooled` finds a score's place among all the
+    thresholds. With several conditions, `own` finds that among its condition's.
     """
 
     buckets: Buckets
     marks: np.ndarray
-    marked_runs: np.ndarray
     n_conditions: int
     pooled: _Lookup
     own: _Lookup | None
@@ -141,7 +138,7 @@ class Sieve:
         marks[buckets.find(thresholds)] = 1
         own = _Lookup.of(by_condition, thresholds) if len(by_condition) > 1 else None
         pooled = _Lookup.of([thresholds], thresholds)
-        return cls(buckets, marks, _covering_runs(marks), len(by_condition), pooled, own)
+        return cls(buckets, marks, len(by_condition), pooled, own)
 
     def gaps_by_pool(self, tallies: tuple[Tally, ...]) -> list[np.ndarray]:
         """The counts of the scores that were set aside, from the total of the rankers' tallies.
@@ -153,16 +150,6 @@ class Sieve:
         if self.own is not None:
             gaps += np.split(gaps.pop(), 2 * self.own.starts[1:, 0])
         return gaps
-
-
-def _covering_runs(marks: np.ndarray) -> np.ndarray:
-    """The starts and the lengths of runs that hold all the marks. They skip the lowest of the wide gaps."""
-    runs = np.zeros((2, kernels.MARKED_RUNS), np.uint32)
-    if len(marked := np.flatnonzero(marks)):
-        breaks = np.flatnonzero(np.diff(marked) > WIDE_GAP * len(marks))[: kernels.MARKED_RUNS - 1]
-        firsts, lasts = marked[np.append(0, breaks + 1)], marked[np.append(breaks, -1)]
-        runs[:, : len(firsts)] = firsts, lasts + 1 - firsts
-    return runs
 
 
 class Ranker:
@@ -181,9 +168,8 @@ class Ranker:
 
     def add(self, scores: np.ndarray, conditions: np.ndarray | None) -> None:
         """Count some scores. A NaN is no trial. `conditions` is None if there is only one."""
-        sieve = self.sieve
-        arrays = map(kernels.uniform, (sieve.buckets.lines, sieve.buckets.stretches, sieve.marked_runs))
-        fixed = *arrays, self.table, self.carries
+        buckets = self.sieve.buckets
+        fixed = *map(kernels.uniform, (buckets.lines, buckets.stretches)), self.table, self.carries
         for part in spans(len(scores), BATCH):
             own = None if conditions is None else conditions[part]
             room = self.kept[self.n_kept :], self.kept_conditions[self.n_kept :]
