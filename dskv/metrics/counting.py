@@ -50,6 +50,8 @@ TRIALS_A_SAMPLED, SMALLEST_SAMPLE, LARGEST_SAMPLE = 2000, 1 << 19, 1 << 23
 FEW_TARGETS = 1 << 21
 # A sample's curve has at most this many steps.
 SAMPLE_STEPS = 1 << 15
+# A complete curve takes these bytes for each distinct target score. A smaller total surely fits the memory.
+STEP_BYTES, SURELY_FITS = 90, 1e9
 # A pass that scores few cells takes larger tiles and tasks, because each costs some Python.
 SPARSE_SIDES, SPARSE_COST = (4096, 2048, 1024), 1 / 4
 # But a tile's targets are listed, so even in a set that is sorted by speaker it must have no more than these.
@@ -200,6 +202,8 @@ class _Counter:
         n_trials, n_target = sum(self.class_sizes), self.class_sizes[TARGET]
         if self.layout is None and n_trials - n_target <= max(FEW_NONTARGETS, FEW_FOR_EACH_TARGET * n_target):
             return self._by_sorting()
+        if isinstance(self.scores, KeyedMatrix):  # Joining the tasks' scores takes a second copy.
+            self._require_room(2 * n_target * np.dtype(self.scores.matrix.dtype).itemsize)
         found, sizes = self._collect({TARGET: 1}, "collect targets")
         return self._rank(found[TARGET], sizes)
 
@@ -249,6 +253,19 @@ class _Counter:
             else:
                 is_open = is_open | is_needed
 
+    def _require_room(self, n_bytes: int) -> None:
+        """A job's plan allows only for an abridged curve, so a complete one in its place is checked here."""
+        if n_bytes < SURELY_FITS or not isinstance(self.scores, KeyedMatrix):
+            return
+        from distributed.system import MEMORY_LIMIT
+
+        if n_bytes > MEMORY_LIMIT:
+            raise InputError(
+                f"the complete ROC of {self.class_sizes[TARGET]:,} targets needs over {n_bytes / 1e9:,.1f} "
+                f"GB, and this machine has {MEMORY_LIMIT / 1e9:,.1f} GB: leave out the DET table and any "
+                "metric that is not dskv's own, or use fewer trials"
+            )
+
     def _by_sorting(self) -> _Counted:
         """One pass, which needs no compiled code unless the targets are very many."""
         codes = (TARGET, *self.others)
@@ -292,6 +309,7 @@ class _Counter:
         kept = _distinct_by_pool(targets.by_condition(), sizes[TARGET])
         thresholds = kept[0].scores
         if buckets is None:
+            self._require_room(STEP_BYTES * len(thresholds))
             most = min(COMPLETE_BUCKETS, COMPLETE_ENTRIES // self.n_conditions)
             buckets = Buckets.around(thresholds, min(most, sum(self.class_sizes) // TRIALS_A_BUCKET))
             buckets = buckets.evened(thresholds, 2 * most)

@@ -104,8 +104,9 @@ def _evidence_against_ratios(result: Result, score_range: Callable[[], tuple[flo
     if is_reversed(result):
         return f"targets score lower than {_rivals(result)}"
     # The first step of an abridged curve may start below every score.
-    targets = result.curve.thresholds[0 if result.curve.ends is None else 1 :]
-    if why_not_ratios(targets[0], targets[-1]) and (reason := why_not_ratios(*score_range())):
+    targets = result.curve.thresholds
+    lowest = targets[0] if result.curve.ends is None else targets[:2][-1]
+    if why_not_ratios(lowest, targets[-1]) and (reason := why_not_ratios(*score_range())):
         return reason
     threshold = result.thresholds["eer"]
     if LARGEST_EER_THRESHOLD < abs(threshold) < math.inf and result.cllr > 1:

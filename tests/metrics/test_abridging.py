@@ -2,7 +2,7 @@
 
 import pickle
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
@@ -18,6 +18,7 @@ from dskv.metrics.curve import Curve
 from dskv.metrics.indexed_scores import CONDITION_TYPE, GridLayout
 from dskv.metrics.options import EvaluationOptions
 from dskv.metrics.streams import KeyedMatrix, TilePiece
+from dskv.scoring import plausibility
 from dskv.scoring.overall_result import summarise
 
 ROWS, COLUMNS, SPEAKERS = 300, 400, 12
@@ -298,3 +299,19 @@ def test_a_dry_run_counts_its_samples_as_the_whole_grid_will_be(passes, monkeypa
     monkeypatch.setattr("dskv.scoring.timing.LONGEST_STEP", 0)
     dskv.Backend().score(dskv.simulate(50, 20, 8)).plan()
     assert passes[0] == "sample trials"
+
+
+@pytest.mark.parametrize("memory", [10_000, 100_000], ids=["for the scores", "for the steps"])
+def test_a_complete_curve_that_cannot_fit_is_refused(memory, passes, monkeypatch):
+    result = dskv.Backend().score(dskv.simulate(20, 20, 16)).evaluate()
+    monkeypatch.setattr(counting, "FEW_NONTARGETS", 0)
+    monkeypatch.setattr(counting, "SURELY_FITS", 0)
+    monkeypatch.setattr("distributed.system.MEMORY_LIMIT", memory)
+    with pytest.raises(dskv.InputError, match="complete ROC of 3,800 targets needs over"):
+        result.det()
+
+
+def test_an_abridged_curve_of_one_step_is_judged_like_any_other():
+    result = dskv.evaluate(np.full(2000, 0.9), np.arange(2000) % 2)
+    abridged = replace(result, curve=replace(result.curve, ends=result.curve.thresholds))
+    assert "between 0 and 1" in plausibility._evidence_against_ratios(abridged, lambda: (0.9, 0.9))
