@@ -197,9 +197,10 @@ def sift(
         for group in find_flagged(flags, (len(strip) + GROUP - 1) // GROUP, places):
             for member in range(GROUP):
                 place = np.uint64(group * GROUP + member)
-                kept[count] = strip[min(place, last)]
+                within = place if place < last else last
+                kept[count] = strip[within]
                 if conditions is not None:
-                    kept_conditions[count] = own[min(place, last)]
+                    kept_conditions[count] = own[within]
                 count += np.uint64(entries[cells[place]] & 1)
     return int(count)
 

@@ -17,9 +17,9 @@ from dskv.metrics.costs import CostOptions
 from dskv.metrics.curve import Curve
 from dskv.metrics.indexed_scores import CONDITION_TYPE, GridLayout
 from dskv.metrics.options import EvaluationOptions
-from dskv.metrics.streams import KeyedMatrix, TilePiece
+from dskv.metrics.streams import KeyedArrays, KeyedMatrix, TilePiece
 from dskv.scoring import plausibility
-from dskv.scoring.overall_result import summarise
+from dskv.scoring.overall_result import measure, summarise
 
 ROWS, COLUMNS, SPEAKERS = 300, 400, 12
 SETTINGS = EvaluationOptions(
@@ -312,6 +312,6 @@ def test_a_complete_curve_that_cannot_fit_is_refused(memory, passes, monkeypatch
 
 
 def test_an_abridged_curve_of_one_step_is_judged_like_any_other():
-    result = dskv.evaluate(np.full(2000, 0.9), np.arange(2000) % 2)
+    result = measure(KeyedArrays(np.full(2000, 0.9), np.arange(2000) % 2), SETTINGS)
     abridged = replace(result, curve=replace(result.curve, ends=result.curve.thresholds))
     assert "between 0 and 1" in plausibility._evidence_against_ratios(abridged, lambda: (0.9, 0.9))
