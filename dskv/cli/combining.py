@@ -80,6 +80,11 @@ def calibrate(
     if model is None:
         if system is None:
             raise InputError("give the scores to calibrate on, or --model with --threshold")
+        if "threshold" in training:
+            raise InputError(
+                "--threshold needs --model, the back end that made the scores. If they are plain cosines, "
+                "make that model with: dskv train EMBEDDINGS -o cosine.zarr"
+            )
         _fuse_scores([system], training, destination)
         return
     if destination.output is None or not names_store(destination.output):

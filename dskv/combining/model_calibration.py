@@ -12,7 +12,8 @@ from dskv.errors import InputError, option
 from dskv.metrics.thresholds import ThresholdRule, parse_threshold, threshold_text
 from dskv.options import Option, takes_options
 from dskv.scoring.keys import KeyLike, listed_key
-from dskv.scoring.scores import Scores, source_of
+from dskv.scoring.plausibility import UNIT
+from dskv.scoring.scores import Scores, scored_trials, source_of
 from dskv.scoring.systems import System, open_systems
 
 logger = logging.getLogger("dskv")
@@ -24,7 +25,7 @@ def calibrate_model(
     scores: System | None = None,
     key: KeyLike | None = None,
     *,
-    threshold: Annotated[float | str | None, Option(metavar="T", needs=("model",))] = None,
+    threshold: Annotated[float | str | None, Option(metavar="T")] = None,
     options: FusionOptions,
 ) -> Backend:
     """Calibrate a back end on its own scores, give it a threshold for decisions, or do both.
@@ -126,9 +127,10 @@ def _with_threshold_alone(backend: Backend, rule: ThresholdRule | None) -> Backe
 
 
 def _require_own_scores(backend: Backend, scores: Scores) -> None:
-    """Refuse scores that record another model. Those from a text file record none."""
+    """Refuse scores that record another model. Those from a text file record none, so their range is used."""
     info, own = source_of(scores).info, describe(backend)
     if "scorer" not in info.system:
+        _warn_of_another_range(backend, scores)
         return
     for part in ("steps", "scorer", "enroll_rule", "normalisation", "calibration"):
         if info.system.get(part) != own.get(part):
@@ -136,3 +138,21 @@ def _require_own_scores(backend: Backend, scores: Scores) -> None:
                 f"the scores of {info.origin} are not this model's: their {part} is "
                 f"{info.system.get(part) or 'none'}, and the model's is {own.get(part) or 'none'}"
             )
+
+
+def _warn_of_another_range(backend: Backend, scores: Scores) -> None:
+    """Warn of cosines that are said to come from another kind of model, and of the reverse."""
+    lowest, highest = scored_trials(scores).score_range()
+    could_be_cosines = lowest >= -UNIT and highest <= UNIT
+    if backend.is_llr or backend.normalisation is not None:
+        is_suspect = could_be_cosines
+    else:
+        is_suspect = describe(backend)["scorer"] == "cosine" and not could_be_cosines
+    if is_suspect:
+        logger.warning(
+            "The scores of %s run from %.3g to %.3g, which is unlike those of this model. If it did not "
+            "make them, the calibration is wrong: score the trials with the model first.",
+            source_of(scores).info.origin,
+            lowest,
+            highest,
+        )

@@ -236,9 +236,9 @@ def _column(name: str, ids: pl.Series, tables: Sequence[pl.DataFrame]) -> np.nda
     name = column_meant(name, list(known))
     if name not in known:
         raise InputError(
-            f"{option('quality')}: no metadata column is named {name!r} "
-            f"(there are: {', '.join(known) or 'none'}); pass {option('metadata')}, "
-            f"such as utt2dur, or use {NORM} or {COHORT_MEAN}"
+            f"a quality measure needs the column {name!r}: pass {option('metadata')} with a table that has "
+            f"it, such as utt2dur. The metadata has {', '.join(known) or 'no columns'}, and only {NORM} and "
+            f"{COHORT_MEAN} need none"
         )
     values = np.full(len(ids), np.nan)
     for table in (table for table in tables if name in table.columns[1:]):

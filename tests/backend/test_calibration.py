@@ -175,6 +175,24 @@ def test_one_store_scores_calibrates_and_decides(scored, cli, scores):
     assert np.array_equal(table["decision"], np.where(is_accepted, "accept", "reject"))
 
 
+@pytest.mark.parametrize(
+    ("maker", "claimed", "is_warned"),
+    [("cosine", "plda", True), ("cosine", "as-norm", True), ("plda", "cosine", True)]
+    + [(name, name, False) for name in BACKENDS],
+)
+def test_text_scores_with_another_models_range_get_a_warning(tmp_path, caplog, maker, claimed, is_warned):
+    BACKENDS[maker]().score(dskv.simulate(30, 4, 12, seed=2, separation=3)).save(tmp_path / "scores.tsv")
+    dskv.calibrate_model(BACKENDS[claimed](), tmp_path / "scores.tsv")
+    assert ("unlike those of this model" in caplog.text) == is_warned
+
+
+def test_plain_cosines_get_a_threshold_as_the_error_advises(scored, cli):
+    cli("train", "x.zarr", "-o", "cosine.zarr")
+    cli("score", "x.zarr", "-o", "plain.zarr")
+    cli("calibrate", "plain.zarr", "--model", "cosine.zarr", "--threshold", "eer", "-o", "c.zarr")
+    assert dskv.load("c.zarr").threshold is not None
+
+
 def test_a_threshold_needs_no_scores(scored, cli):
     cli("calibrate", "--model", "m.zarr", "--threshold", "-1.5", "-o", "t.zarr")
     assert (dskv.load("t.zarr").threshold, dskv.load("t.zarr").calibration) == (-1.5, None)
@@ -185,7 +203,7 @@ def test_a_threshold_needs_no_scores(scored, cli):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        ("calibrate scores.zarr --threshold 1", "--threshold needs --model"),
+        ("calibrate scores.zarr --threshold 1", "make that model with: dskv train"),
         ("calibrate", "give the scores"),
         ("calibrate --model m.zarr", "give the model's scores"),
         ("calibrate --model m.zarr --threshold eer", "chosen on trials"),

@@ -1,4 +1,5 @@
 import numpy as np
+import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -405,3 +406,12 @@ def test_the_quality_cohort_may_be_its_speakers_means():
     assert numbers(found) == pytest.approx(numbers(expected), rel=1e-3)
     with pytest.raises(dskv.InputError, match="no speaker labels"):
         dskv.calibrate(scores, cohort=cohort, cohort_means=True, **options)
+
+
+def test_applying_quality_measures_without_their_metadata_names_the_option_that_is_missing():
+    data = dskv.simulate(20, 4, 8, separation=1)
+    table = {"segment": data.segment.values, "snr": np.random.default_rng(0).normal(size=80)}
+    scores = dskv.score(data)
+    model = dskv.calibrate(scores, quality="snr", metadata=pl.DataFrame(table))
+    with pytest.raises(dskv.InputError, match=r"^a quality measure needs the column 'snr': pass `metadata`"):
+        model.apply(scores).to_numpy()
