@@ -5,7 +5,7 @@ old, and puts them in place in one step. So a search takes no lock, and sees all
 """
 
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Annotated, Any, ClassVar
@@ -25,7 +25,7 @@ from dskv.backend.ready import Enrolled, ReadyBackend, Vectors, as_set, made_rea
 from dskv.backend.settings import TrialOptions
 from dskv.backend.verifying import Verification, decided
 from dskv.data.arrays import spans
-from dskv.data.ids import as_text
+from dskv.data.ids import are_row_numbers, as_text
 from dskv.engine import parallel
 from dskv.errors import InputError, option
 from dskv.inputs.conversion import as_embeddings
@@ -163,6 +163,8 @@ class Gallery:
         -------
         The score, and the decision if the back end has a threshold.
         """
+        if isinstance(model, list | tuple) or getattr(model, "ndim", 0) > 0:
+            raise InputError("Gallery.verify takes the id of a model first, and then the test's vector")
         contents = self._contents
         found = contents.find(str(model))
         if found is None:
@@ -187,7 +189,8 @@ class Gallery:
         Parameters
         ----------
         embeddings
-            The enrolment vectors. By default each is a model, under its own id.
+            The enrolment vectors. By default each is a model, under its own id. Only an empty gallery takes
+            vectors without ids, under their row numbers.
         model
             Make one model of all the vectors, under this id. A single vector will then do.
         enroll_map, enroll_speakers, num_utts
@@ -201,6 +204,11 @@ class Gallery:
             contents = self._contents
             if contents.dim not in (None, dim := new.vectors.shape[1]):
                 raise InputError(f"{origin} has {dim} dimensions but {ORIGIN} has {contents.dim}")
+            if contents.parts and model is None and not are_groups and _has_no_ids(embeddings, new):
+                raise InputError(
+                    f"{origin} has no ids, so each vector would be a model under its row number: pass "
+                    f"{option('model')} to enrol them as one speaker, or a dict from ids to vectors"
+                )
             held = contents.held_among(new.ids)
             if len(held) and not replace:
                 raise InputError(
@@ -218,9 +226,9 @@ class Gallery:
         models
             An id, or several.
         """
-        models = plain_scalar(models)
-        is_several = isinstance(models, Iterable) and not isinstance(models, str | bytes)
-        ids = as_text(list(models) if is_several else [models], "the models to remove")
+        given: Any = plain_scalar(models)
+        is_several = isinstance(given, Iterable) and not isinstance(given, str | bytes)
+        ids = as_text(list(given) if is_several else [given], "the models to remove")
         with self._changing:
             contents = self._contents
             absent = ids.filter(~_is_among(ids, contents.held_among(ids)))
@@ -300,6 +308,11 @@ def _read_models(
     models = models_of(embeddings, grouping.enrolment(embeddings), num_utts, has_tests=True)
     distinct_counts(backend, models)  # It refuses counts that would have no effect.
     return Enrolled.of(models, backend.enroll_rule), isinstance(models, EnrolledModels), embeddings.origin
+
+
+def _has_no_ids(value: object, models: Enrolled) -> bool:
+    """Whether the models have only row numbers. The keys of a mapping are ids, even if they are numbers."""
+    return not isinstance(value, Mapping) and are_row_numbers(models.ids)
 
 
 @dataclass(frozen=True)

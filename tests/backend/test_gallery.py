@@ -165,6 +165,8 @@ def test_a_threshold_decides_and_a_score_that_equals_it_is_accepted(tmp_path):
         (lambda gallery: gallery.add({"cy": [1, 1], "di": [np.nan, 2]}), "'di' holds NaN"),
         (lambda gallery: gallery.add([[1, 1], [-1, -1]], model="cy"), "means of .*'cy' is all zeros"),
         (lambda gallery: gallery.add([1, 1]), "needs an id"),
+        (lambda gallery: gallery.add(np.eye(2)), "has no ids, .* pass `model`"),
+        (lambda gallery: gallery.verify(np.ones(2), "ann"), "the id of a model first"),
         (lambda gallery: gallery.add([1, 1, 1], model="cy"), "3 dimensions but the gallery has 2"),
         (
             lambda gallery: gallery.add([1, 1], model="cy", enroll_speakers=True),
