@@ -7,7 +7,14 @@ from dskv.errors import option
 from dskv.metrics.intervals import Bounds
 from dskv.metrics.thresholds import threshold_text
 from dskv.reports.comparison import result_warnings
-from dskv.reports.operating_points import FALSE_ALARM, MISS, ErrorRate, OperatingPoint, error_names
+from dskv.reports.operating_points import (
+    FALSE_ALARM,
+    MISS,
+    ErrorRate,
+    OperatingPoint,
+    easy_pairs_note,
+    error_names,
+)
 from dskv.reports.ranking import Ranking
 from dskv.reports.resolution import FEWEST_ERRORS
 from dskv.reports.result import Result, bounds_of
@@ -153,6 +160,8 @@ def _cautions(results: Mapping[str, Result], points: Sequence[OperatingPoint]) -
             cautions.append(f"{at}{each.few_speakers} {plural}, so other speakers may give another rate.")
         elif each.is_rough:
             cautions.append(f"{at}there are fewer than {FEWEST_ERRORS} {plural}, so their rate is rough.")
+    if note := easy_pairs_note(points[0]):
+        cautions.append(note)
     if any(point.is_chosen for point in points):
         cautions.append("A threshold that was chosen on these trials may do worse on other data.")
     if warnings := result_warnings(results):

@@ -220,7 +220,21 @@ def _condition_table(systems: dict[str, OperatingPoint], has_names: bool) -> Tab
             " The intervals are not corrected for their number, so among many groups a few may exclude 1 "
             "by chance."
         )
-    return Table(title, [*columns, *_columns(first, True)], rows, [meaning, *_notes(labelled)])
+    notes = [meaning, *dict.fromkeys(filter(None, map(easy_pairs_note, systems.values()))), *_notes(labelled)]
+    return Table(title, [*columns, *_columns(first, True)], rows, notes)
+
+
+def easy_pairs_note(point: OperatingPoint) -> str | None:
+    """Return a caution if conditions without targets, such as pairs of two genders, inflate the ratios."""
+    rates = [own.errors[FALSE_ALARM] for own in point.conditions.values() if own.p_miss is None]
+    n_trials, n_errors = sum(each.n_trials for each in rates), sum(each.n_errors for each in rates)
+    overall = point.errors[FALSE_ALARM]
+    if n_trials in (0, overall.n_trials) or n_errors * overall.n_trials >= overall.n_errors * n_trials:
+        return None
+    return (
+        "The conditions without target trials are easier to reject than the others, so they raise the "
+        "others' false-alarm ratios. For a fair test, leave them out with a pair rule."
+    )
 
 
 def _columns(point: OperatingPoint, with_ratios: bool) -> Iterator[str]:

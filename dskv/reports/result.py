@@ -757,7 +757,7 @@ def _condition_notes(conditions: Mapping[str, Condition]) -> list[str]:
         if names := [name for name, condition in conditions.items() if missing_class(condition) == kind]:
             which = f"{len(names):,} conditions have" if len(names) > 3 else f"{'; '.join(names)}:"
             notes.append(
-                f"{which} no {kind} trials, so no error rates. Those trials still count in the totals."
+                f"{which} no {kind} trials, so no EER or DCF. Those trials still count in the totals."
             )
     results = [condition.result for condition in conditions.values() if condition.result]
     if any(result.intervals and not result.intervals.eer for result in results):

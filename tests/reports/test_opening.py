@@ -153,3 +153,15 @@ def test_names_that_differ_only_in_the_middle_stay_distinct():
     names = ["a" * 50 + middle + "b" * 50 for middle in "xy"] + ["short"]
     assert len(set(labels(names))) == 3
     assert max(map(len, labels(names))) < 50
+
+
+@pytest.mark.parametrize(("pairs", "is_cautioned"), [(None, True), ("same.gender", False)])
+def test_easy_pairs_of_two_groups_are_said_to_raise_the_ratios(pairs, is_cautioned):
+    random = np.random.default_rng(0)
+    speakers = np.repeat(np.arange(20), 4)
+    vectors = random.normal(size=(20, 8))[speakers] + random.normal(size=(80, 8))
+    vectors[:, 0] += np.where(speakers < 10, 3, -3)
+    data = dskv.embeddings(vectors, speakers=speakers, gender=np.where(speakers < 10, "f", "m"))
+    made = dskv.report({"only": dskv.score(data, pairs=pairs)}, by="gender", threshold=0.5, ci=False)
+    for text in (made.summary, repr(made.results["only"].operating_points[0])):
+        assert ("raise the others' false-alarm ratios" in text) == is_cautioned
