@@ -54,7 +54,7 @@ FAMILIES = {
             "scoring:evaluate",
             "score trials and give the EER and DCF, without storing the scores",
             "vox.scp --trials vox.key --train dev.scp --steps center --norm as",
-            common="--trials --utt2spk --metadata --model --enroll-map --p-target --ci --by --json",
+            common="--trials --utt2spk --metadata --model --train --enroll-map --p-target --ci --by --json",
         ),
         Command(
             "trials",

@@ -25,7 +25,7 @@ from dskv.options.calling import check_together
 from dskv.options.declaring import PARAMETERS_SECTION, REQUIRED
 
 # Commands that score take a list of trials, and those that are given scores take its key.
-COUNTERPARTS = {"--key": "--trials", "--trials": "--key"}
+COUNTERPARTS = {"--key": "--trials", "--trials": "--key", "--threshold": "--decisions"}
 # The help ends with these sections, after those that are particular to the command.
 LAST_SECTIONS = ("the output", "other options", "how to read the inputs", "where it runs")
 # argparse would take -1e-3, -inf and -1,2 for options.

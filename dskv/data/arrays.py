@@ -49,7 +49,9 @@ def as_array(values: object, what: str) -> np.ndarray:
     try:
         array = np.asarray(values)
     except ValueError:
-        raise InputError(f"{what}: the rows differ in length; give them all the same") from None
+        raise InputError(
+            f"{what}: the rows differ in length; give them all the same, and concatenate any batches"
+        ) from None
     # JAX and TensorFlow give such arrays.
     return array.astype(np.float32) if array.dtype.kind == "V" and "float" in array.dtype.name else array
 

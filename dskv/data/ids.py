@@ -86,14 +86,14 @@ def has_repeats(ids: pl.Series) -> bool:
     return bool((hashes[1:] == hashes[:-1]).any()) and ids.n_unique() != len(ids)
 
 
-def require_unique(ids: pl.Series, origin: str) -> None:
-    """Refuse ids of which one appears twice. `origin` names their file in the error."""
+def require_unique(ids: pl.Series, origin: str, hint: str = "") -> None:
+    """Refuse ids of which one appears twice. `origin` names their file in the error, which `hint` ends."""
     if has_repeats(ids):
         repeated = ids.filter(~ids.is_first_distinct())[0]
         first, second = (ids == repeated).arg_true()[:2]
         raise InputError(
             f"{origin}: the id {repeated!r} appears twice (entries {first + 1} and {second + 1}); "
-            "ids must be unique"
+            f"ids must be unique{hint}"
         )
 
 

@@ -12,6 +12,7 @@ from dskv.data.ids import positions
 from dskv.errors import InputError, option
 
 MAX_CONDITION_LENGTH = 100_000
+MOST_VALUES_SHOWN = 5
 NUMBER = re.compile(r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?")
 QUOTED_OR_COMPARISON = re.compile(r"""'[^']*'|(\w+)\s*(==|!=|<>|<=|>=|=|<|>)\s*("[^"]*"|'[^']*'|[^\s'()]+)""")
 
@@ -27,8 +28,9 @@ def select(embeddings: Embeddings, condition: str) -> Embeddings:
         expression = parse_condition(condition, spelled.to_dict(), embeddings.origin, "where")
         holds = spelled.select(expression).to_series()
     except pl.exceptions.PolarsError as error:
+        reason = str(error).splitlines()[0].partition("; valid columns")[0]
         raise InputError(
-            f"{embeddings.origin}: cannot apply {option('where', condition)}: {str(error).splitlines()[0]}. "
+            f"{embeddings.origin}: cannot apply {option('where', condition)}: {reason}. "
             f"Its columns are {', '.join(table.columns)}; {option('metadata')} adds more"
         ) from None
     if holds.dtype != pl.Boolean or len(holds) != len(table):
@@ -41,8 +43,19 @@ def select(embeddings: Embeddings, condition: str) -> Embeddings:
             f"{option('where', condition)} needs; add 'and COLUMN is not null' to leave such segments out"
         )
     if not holds.any():
-        raise InputError(f"{embeddings.origin}: {option('where', condition)} selects no segment")
+        found = "".join(
+            f"; {_values_in(spelled[name])}" for name in dict.fromkeys(expression.meta.root_names())
+        )
+        raise InputError(f"{embeddings.origin}: {option('where', condition)} selects no segment{found}")
     return embeddings.selected(np.flatnonzero(holds.to_numpy()))
+
+
+def _values_in(column: pl.Series) -> str:
+    """What a column holds, for someone whose condition on it matched nothing."""
+    values = column.drop_nulls().unique().sort()
+    if len(values) <= MOST_VALUES_SHOWN:
+        return f"{column.name} has {', '.join(map(repr, values)) or 'no values'}"
+    return f"{column.name} runs from {values[0]!r} to {values[-1]!r}"
 
 
 def others(embeddings: Embeddings, chosen: Embeddings, chosen_by: str) -> Embeddings:

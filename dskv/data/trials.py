@@ -378,6 +378,8 @@ class TrialList:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Each trial's row among other models and column among other segments."""
         hint = f"; if models are made of these segments, pass {option('enroll_map')}"
+        if len(models) and are_row_numbers(models):
+            hint = "; the ids there are only row numbers, so give the vectors the ids that the trials use"
         rows = resolve(self.models, models, self.origin, "model", model_source, hint)
         own = as_spelled_in(segments, self.segments, self.sides)
         columns = resolve(own, segments, self.origin, "test segment", segment_source)

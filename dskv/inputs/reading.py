@@ -111,6 +111,8 @@ def embeddings(
     names = given.ids
     if ids is not None:
         names = _ids_in_order(ids, rows, given.ids)
+        if speakers is None:
+            require_unique(names, given.origin, ". If these are the speakers, pass them as `speakers`")
         if rows is None:
             rows = _row_index(ids)
 

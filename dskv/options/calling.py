@@ -190,12 +190,21 @@ def _made(kind: type[Returned], values: dict[str, Any]) -> Returned:
     return options
 
 
+def _hint(name: str, parameters: Mapping[str, Parameter]) -> str:
+    """What was probably meant by a keyword that a function lacks."""
+    if name == "speakers" and "utt2spk" in parameters:
+        return " (give them with the vectors, as dskv.embeddings(vectors, speakers=...))"
+    if name == "trials" and "key" in parameters:
+        return " (use `key`, or dskv.score if these are embeddings and not scores)"
+    return suggestion(name, parameters)
+
+
 def _require_no_effect(
     left: Iterable[str], given: Mapping[str, object], parameters: Mapping[str, Parameter], function: str
 ) -> None:
     for name in left:
         if name not in parameters:
-            raise InputError(f"{function} has no option {name!r}{suggestion(name, parameters)}")
+            raise InputError(f"{function} has no option {name!r}{_hint(name, parameters)}")
         value = given[name]
         is_off = parameters[name].types == (bool,) and value == 0
         if value is None or value is False or is_off:

@@ -366,6 +366,7 @@ def test_an_enrolment_map_as_a_dataset_scores_as_its_file_does():
         ("-q evaluate test.scp", "options go after the command"),
         ("evaluate test.scp --key key", "has no option --key (use --trials)"),
         ("metrics s --trials=key", "(use --key)"),
+        ("score test.scp -o s --threshold 0.5", "(use --decisions)"),
         ("evaluate test.scp --neighbours 5", "did you mean --neighbors?"),
         ("evaluate enroll.scp test.scp key", "key is one argument too many"),
         ("score test.scp", "-o/--output; see dskv score --help"),

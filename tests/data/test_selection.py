@@ -33,11 +33,12 @@ def test_where(condition, expected):
 @pytest.mark.parametrize(
     ("condition", "message"),
     [
-        ("height > 2", "Its columns are segment, speaker, age, room"),
+        ("height > 2", '"height". Its columns are segment, speaker, age, room'),
         ("age >", "cannot apply"),
         ("age", "not a condition"),
         ("age > 1", "'d' lacks a value"),
-        ("room = attic", "selects no segment"),
+        ("room = attic", "selects no segment; room has .*'c'"),
+        ("segment = e and age > 99", "segment has 'a', 'b', 'c', 'd'; age has"),
         ("speaker >= 7", "with the number 7, but that column is text, such as 'x y'"),
     ],
 )

@@ -310,3 +310,18 @@ def test_a_selection_leaves_out_the_trials_of_enrolled_speakers():
 def test_saved_scores_without_ids_are_read_back(tmp_path):
     dskv.scores(COSINES).save(tmp_path / "scores.txt")
     assert dskv.evaluate(tmp_path / "scores.txt", dskv.trials(MODELS, SEGMENTS, IS_TARGET)).eer == EER
+
+
+@pytest.mark.parametrize(
+    ("call", "advice"),
+    [
+        (lambda: dskv.embeddings(np.eye(3), ["ann", "ann", "bob"]), "pass them as `speakers`"),
+        (lambda: dskv.embeddings([np.ones((2, 3)), np.ones((1, 3))]), "concatenate any batches"),
+        (lambda: dskv.score(np.eye(3), speakers=[0, 0, 1]), r"dskv.embeddings\(vectors, speakers="),
+        (lambda: dskv.evaluate("test.scp", trials="test.key"), "dskv.score if these are embeddings"),
+        (lambda: dskv.score(np.eye(3), trials=dskv.trials(["a"], ["b"])).to_numpy(), "only row numbers"),
+    ],
+)
+def test_a_slip_in_a_training_loop_gets_its_remedy(call, advice):
+    with pytest.raises(dskv.InputError, match=advice):
+        call()

@@ -186,6 +186,7 @@ TWO = record("a", [1, 2]) + record("b", [3, 4])
         ("a.csv", b'id,x0,x1\na,"', "quote"),
         ("a.ark", b"a  [ 1 2 ]\nb  [ 3 x ]\n", "entry 'b': a value is not a number"),
         ("a.txt", b"1 a.wav b.wav\n", "goes after `trials`"),
+        ("a.txt", b"a.wav b.wav 0.5\n", "dskv.evaluate measures scores"),
         ("a.csv", b"id,age\na,1\n", "no vectors"),
         ("a.csv", b"5,6,7\n8,9,9\n", "cannot tell ids from values"),
         ("a.npy", b"not numpy", "not a plain .npy"),

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from dskv.data.embeddings import MAX_DIM
-from dskv.errors import InputError, option
+from dskv.errors import InputError, command, option
 from dskv.io.files import open_input, shown
 from dskv.io.locations import PathLike
 from dskv.io.text import MAX_LINE_BYTES
@@ -105,7 +105,9 @@ class ObjectReader:
         if before.strip() or not bracket:
             found = shown(before.strip()) if before.strip() else "nothing (is the file truncated?)"
             is_trial = len(before.split()) in (1, 2) and not bracket
-            hint = f" (a trial list goes after {option('trials')})" if is_trial else ""
+            measure = command("metrics", "evaluate")
+            uses = f"a trial list goes after {option('trials')}, and {measure} measures scores"
+            hint = f" ({uses})" if is_trial else ""
             raise self.fault(
                 f"expected a Kaldi vector or matrix but found {found}; check which file it is{hint}"
             )
