@@ -36,9 +36,11 @@ LOOKS_UP_COUNTS = "+avx2" in _FEATURES and "+avx512vpopcntdq" not in _FEATURES
 LOOK_UP_BYTES = 64 if "+avx512bw" in _FEATURES else 32
 # The counts of so many bytes fit in one.
 BYTE_RUN = 31
-# VNNI adds four products of bytes in one instruction. AVX2 takes three, and other processors are not used.
+# VNNI adds four products of bytes in one instruction. AVX2 takes two, and other processors are not used.
 HAS_VNNI = ("+avx512vnni" if VECTOR_BYTES == 64 else "+avxvnni") in _FEATURES.split(",")
 MULTIPLIES_BYTES = ("+avx512bw" if VECTOR_BYTES == 64 else "+avx2") in _FEATURES
+# Without VNNI, the products of so many words of bytes are added in 16 bits, and then those sums in float32.
+WRAPPING_RUN = 16
 
 
 @dataclass(frozen=True)
@@ -188,33 +190,38 @@ def _joined(builder: Any, vectors: list[Any]) -> Any:
     return vectors[0]
 
 
-def _add_byte_products(builder: Any, signed: Any, unsigned: Any, total: Any) -> Any:
-    """`total` plus, in each lane, the products of four `signed` bytes with four `unsigned` ones.
-
-    Without VNNI the sum of two products must fit in 16 bits, so the unsigned bytes must be under 128.
-    """
-
-    def call(name: str, bits: int, *arguments: Any) -> Any:
-        signature = ir.FunctionType(of_bits(bits), [argument.type for argument in arguments])
-        return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
+def _call_on_vectors(builder: Any, name: str, lines: list[Any], bits: list[int], result_bits: int) -> Any:
+    """Emit an instruction for each vector of these lines of words, which it reads as numbers of `bits`."""
 
     def of_bits(bits: int) -> Any:
         return ir.VectorType(ir.IntType(bits), 8 * VECTOR_BYTES // bits)
 
-    family = "llvm.x86.avx512.{}.512" if VECTOR_BYTES == 64 else "llvm.x86.avx2.{}"
-    add_bytes = family.format("pmaddubs.w" if VECTOR_BYTES == 64 else "pmadd.ub.sw")
-    add_words = family.format("pmaddw.d" if VECTOR_BYTES == 64 else "pmadd.wd")
-    lanes, sums = VECTOR_BYTES // 4, []
-    for first in range(0, total.type.count, lanes):
-        so_far, *sides = (
-            _shuffled(builder, line, line, range(first, first + lanes)) for line in (total, unsigned, signed)
-        )
-        if HAS_VNNI:
-            sums.append(call(f"llvm.x86.avx512.vpdpbusd.{8 * VECTOR_BYTES}", 32, so_far, *sides))
-        else:
-            words = call(add_bytes, 16, *(builder.bitcast(side, of_bits(8)) for side in sides))
-            sums.append(builder.add(so_far, call(add_words, 32, words, words.type(1))))
-    return _joined(builder, sums)
+    signature = ir.FunctionType(of_bits(result_bits), [of_bits(each) for each in bits])
+    function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.x86.{name}")
+    lanes, results = VECTOR_BYTES // 4, []
+    for first in range(0, lines[0].type.count, lanes):
+        vectors = [_shuffled(builder, line, line, range(first, first + lanes)) for line in lines]
+        results.append(builder.call(function, list(map(builder.bitcast, vectors, signature.args))))
+    return _joined(builder, results)
+
+
+def _add_byte_products(builder: Any, signed: Any, unsigned: Any, total: Any) -> Any:
+    """`total` plus, in each lane, the products of four `signed` bytes with four `unsigned` ones.
+
+    Without VNNI, each half of a lane adds two of the products, and wraps around at 16 bits.
+    """
+    if HAS_VNNI:
+        name = f"avx512.vpdpbusd.{8 * VECTOR_BYTES}"
+        return _call_on_vectors(builder, name, [total, unsigned, signed], [32, 32, 32], 32)
+    name = "avx512.pmaddubs.w.512" if VECTOR_BYTES == 64 else "avx2.pmadd.ub.sw"
+    halves = _call_on_vectors(builder, name, [unsigned, signed], [8, 8], 16)
+    return builder.bitcast(builder.add(builder.bitcast(total, halves.type), halves), total.type)
+
+
+def _sum_of_halves(builder: Any, line: Any) -> Any:
+    """Emit the sum of each lane's two signed halves."""
+    name = "avx512.pmaddw.d.512" if VECTOR_BYTES == 64 else "avx2.pmadd.wd"
+    return _call_on_vectors(builder, name, [line, line.type(0x0001_0001)], [16, 16], 32)
 
 
 def _add_shared_bits(builder: Any, byte: Any, line: Any, total: Any) -> Any:
@@ -250,15 +257,16 @@ def register_block(
     """Fill `block` with the sums of ROWS rows against PANELS panels. numba alone would spill them.
 
     Meanwhile panel `ahead` is fetched into the cache, so that a large matrix never waits for memory. Bytes
-    may meet only one row, so they fetch PANELS panels.
+    may meet only one row, so they fetch PANELS panels. Without VNNI, bytes come in whole runs of
+    WRAPPING_RUN words, and a row ends with a word for each run, from which that run's sums start.
     """
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         left, right, out = (
             context.make_array(signature.args[place])(context, builder, values[place]) for place in (0, 2, 4)
         )
-        count, depth = cgutils.unpack_tuple(builder, left.shape)
-        number = count.type
+        count, row_length = cgutils.unpack_tuple(builder, left.shape)
+        depth, number = builder.extract_value(right.shape, 1), count.type
         line = ir.VectorType(context.get_value_type(rows.dtype), LINE_BYTES * 8 // rows.dtype.bitwidth)
         result = ir.VectorType(context.get_value_type(block.dtype), line.count)
 
@@ -269,22 +277,30 @@ def register_block(
         def row_start(offset: int) -> Any:
             row = builder.add(values[1], number(offset))
             row = builder.select(builder.icmp_signed("<", row, count), row, values[1])
-            return builder.gep(left.data, [builder.mul(row, depth)])
+            return builder.gep(left.data, [builder.mul(row, row_length)])
 
         starts = [row_start(offset) for offset in range(ROWS)]
         panels = [builder.mul(builder.add(values[3], number(offset)), depth) for offset in range(PANELS)]
         are_bytes = rows.dtype == types.uint8
         run = {types.int32: number(INTEGER_RUN // 2), types.uint8: number(BYTE_RUN)}.get(rows.dtype, depth)
+        wraps = rows.dtype == types.uint32 and not HAS_VNNI
+        if wraps:
+            run = number(WRAPPING_RUN)
         add_term = _add_byte_products if rows.dtype == types.uint32 else _add_term
         fetched = PANELS if rows.dtype == types.uint32 else 1
         to_float = builder.uitofp if are_bytes else builder.sitofp
         # Look-ups leave registers for only half of the sums, and one that spills across a page is slow.
         parts = [range(ROWS // 2), range(ROWS // 2, ROWS)] if are_bytes else [range(ROWS)]
         results = [cgutils.alloca_once_value(builder, result(None)) for _ in range(ROWS * PANELS)]
-        with cgutils.for_range_slice(builder, number(0), depth, run) as (first, _):
-            sums = [cgutils.alloca_once_value(builder, line(None)) for _ in results]
+        with cgutils.for_range_slice(builder, number(0), depth, run) as (first, run_number):
+            origins = [line(None)] * ROWS
+            if wraps:
+                words = [builder.gep(start, [builder.add(depth, run_number)]) for start in starts]
+                origins = [splat(builder, builder.load(word), line.count) for word in words]
+            sums = [cgutils.alloca_once_value(builder, origin) for origin in origins for _ in panels]
             last = builder.add(first, run)
-            last = builder.select(builder.icmp_signed("<", last, depth), last, depth)
+            if not wraps:
+                last = builder.select(builder.icmp_signed("<", last, depth), last, depth)
             for part in parts:
                 with cgutils.for_range(builder, last, first) as loop:
                     columns = [
@@ -305,7 +321,8 @@ def register_block(
                                 added = add_term(builder, splat(builder, value, line.count), column, so_far)
                             builder.store(added, total)
             for total, kept in zip(sums, results, strict=True):
-                value = builder.load(total) if line == result else to_float(builder.load(total), result)
+                value = _sum_of_halves(builder, builder.load(total)) if wraps else builder.load(total)
+                value = value if line == result else to_float(value, result)
                 builder.store(builder.fadd(builder.load(kept), value), kept)
         for place, kept in enumerate(results):
             builder.store(builder.load(kept), line_at(out, number(place), result), align=4)

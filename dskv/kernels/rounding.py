@@ -10,6 +10,11 @@ needs its exact product. There are two widths:
 
 - 16 bits take half the time of float32. They serve `nearest`, whose sets may end in the bulk of the scores.
 - 8 bits take a quarter. Their bound is about 0.015 of a cosine, which serves `screening`, out in the tail.
+
+Without VNNI, widening each product of bytes would take as long as making it. So a run of words is added up in
+16 bits: the first two bytes of each word in one sum, and the last two in another. Call the bytes of one sum a
+strand. The step keeps each strand short, so that by Cauchy-Schwarz the sum fits. The columns' zero would add
+more than fits, but the sums wrap around, so each starts from the negative of that excess and ends exact.
 """
 
 from dataclasses import dataclass
@@ -17,16 +22,22 @@ from dataclasses import dataclass
 import numpy as np
 
 from dskv.kernels.compile import kernel, uniform
-from dskv.kernels.products import HAS_VNNI, INTEGER_RUN
+from dskv.kernels.products import HAS_VNNI, INTEGER_RUN, WRAPPING_RUN
 
 # In steps. Rounding lengthens a half run by at most sqrt(HALF_RUN) / 2, which leaves it under 2^15. So each
 # number fits 16 bits and, by Cauchy-Schwarz on each half, any sum of a run's products is under 2^31.
 HALF_RUN, LONGEST_HALF_RUN = INTEGER_RUN // 2, 32_760
-# The largest 8-bit number of a row, and of a column. A column's are stored unsigned, with COLUMN_ZERO for 0.
-ROW_LEVELS, COLUMN_LEVELS = 127, 127 if HAS_VNNI else 63
-COLUMN_ZERO = COLUMN_LEVELS + 1
-# The products of so many bytes add up to less than 2^31.
-MOST_BYTES = 1 << 16
+# The largest 8-bit number. A column's are stored unsigned, with COLUMN_ZERO for 0. Without VNNI, the sum of
+# two products must be under 2^15, or it would saturate.
+LEVELS = 127 if HAS_VNNI else 90
+COLUMN_ZERO = LEVELS + 1
+# A point is padded with zeros to whole runs of so many bytes.
+RUN_BYTES = 4 if HAS_VNNI else 4 * WRAPPING_RUN
+# In steps. Rounding lengthens a strand by at most sqrt(RUN_BYTES / 8), which leaves its square under 2^15.
+LONGEST_STRAND = 178
+# The products of so many bytes add up to less than 2^31, or without VNNI to a whole number in float32.
+MOST_BYTES = 1 << 16 if HAS_VNNI else 1 << 14
+IN_FIRST_STRAND = (np.arange(RUN_BYTES) % 4 < 2).astype(np.float32)
 LEAST_BYTE_STEP = 2.0**-60
 
 
@@ -83,8 +94,34 @@ def _round(
 
 
 @kernel(reorder=True)
-def round_to_bytes(point: np.ndarray, levels: int, zero: int, out: np.ndarray) -> tuple:
-    """Write a float32 point to `out` as integers of up to `levels` in size, each plus `zero`.
+def _longest_strand(point: np.ndarray, inverse: float) -> float:
+    """The length of the longest strand of `point * inverse`."""
+    longest = np.float32(0)
+    for start in range(0, len(point), RUN_BYTES):
+        first = second = np.float32(0)
+        for place in range(RUN_BYTES):
+            value = point[np.uint64(start + place)] * inverse
+            first += value * value * IN_FIRST_STRAND[place]
+            second += value * value * (np.float32(1) - IN_FIRST_STRAND[place])
+        longest = max(longest, first, second)
+    return np.sqrt(longest)
+
+
+@kernel()
+def write_starts(integers: np.ndarray, starts: np.ndarray) -> None:
+    """Write the 16-bit number from which the sums of each strand of a row start."""
+    for run in range(len(starts) // 2):
+        first = both = np.int32(0)
+        for place in range(RUN_BYTES):
+            value = np.int8(integers[np.uint64(run * RUN_BYTES + place)])
+            first = np.int32(first + value * np.int32(IN_FIRST_STRAND[place]))
+            both = np.int32(both + value)
+        starts[2 * run], starts[2 * run + 1] = -COLUMN_ZERO * first, -COLUMN_ZERO * (both - first)
+
+
+@kernel(reorder=True)
+def round_to_bytes(point: np.ndarray, zero: int, out: np.ndarray) -> tuple:
+    """Write a float32 point of whole runs to `out`, as integers of up to LEVELS in size, each plus `zero`.
 
     Returns the step, the sum of the integers, and two lengths for the bound: one that neither the point's nor
     the rounded point's exceeds, and one that the residual's does not. The residual's is widened by 1/256 of a
@@ -95,7 +132,9 @@ def round_to_bytes(point: np.ndarray, levels: int, zero: int, out: np.ndarray) -
     for place in range(len(point)):  # Floats order as their bits do, and a maximum of integers vectorises.
         largest = max(largest, np.int32(magnitudes[place] & 0x7FFF_FFFF))
     peak: float = np.int32(largest).view(np.float32).item()
-    step = np.float32(max(peak / levels, LEAST_BYTE_STEP))
+    step = np.float32(max(peak / LEVELS, LEAST_BYTE_STEP))
+    if not HAS_VNNI:
+        step *= np.float32(max(_longest_strand(point, np.float32(1 / step)) / LONGEST_STRAND, 1))
     inverse = np.float32(1 / step)
     total = squares = residual = np.float32(0)
     for place in range(len(point)):

@@ -29,8 +29,8 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import intrinsic
 
 from dskv.kernels.compile import LINE_BYTES, fetch_row, kernel, splat, uniform
-from dskv.kernels.products import MOST_PANELS, MULTIPLIES_BYTES, PANELS, ROWS, pack, register_block
-from dskv.kernels.rounding import COLUMN_LEVELS, COLUMN_ZERO, MOST_BYTES, ROW_LEVELS, round_to_bytes
+from dskv.kernels.products import HAS_VNNI, MOST_PANELS, MULTIPLIES_BYTES, PANELS, ROWS, pack, register_block
+from dskv.kernels.rounding import COLUMN_ZERO, MOST_BYTES, RUN_BYTES, round_to_bytes, write_starts
 
 # A share of a number's size, and an amount that covers any underflow.
 SLACK, LEAST_SLACK = 2.0**-19, 2.0**-100
@@ -40,7 +40,7 @@ SAMPLE_ROWS = 128
 # No dimension counts as narrower than this share of the mean spread, as a sample may miss its rare values.
 LEAST_SPREAD = 1 / 16
 LARGEST_STRETCH = 2.0**20
-# What each vector has beside its bytes. A row's EXCESS is what the columns' zero adds to its sums.
+# What each vector has beside its bytes. A row's EXCESS is what the columns' zero leaves in its sums.
 STEP, EXCESS, LENGTH, RESIDUAL, TERM, GAIN, OFFSET = range(7)
 
 
@@ -87,7 +87,8 @@ def as_bytes(
 ) -> Bytes:
     """Round one side of a tile."""
     count, dim = vectors.shape
-    integers = np.zeros((count, -(-dim // 4) * 4), np.uint8)
+    has_starts = not (HAS_VNNI or are_columns)
+    integers = np.zeros((count, -(-dim // RUN_BYTES) * (RUN_BYTES + 4 * has_starts)), np.uint8)
     numbers = _aligned_zeros((OFFSET + 1) * _padded(count)).reshape(OFFSET + 1, -1)
     numbers[GAIN, :count], numbers[OFFSET, :count] = gains, offsets
     terms = uniform(np.zeros(count) if terms is None else terms, np.float64)
@@ -155,20 +156,21 @@ def _round(
     numbers: np.ndarray,
 ) -> None:
     centre, other_centre, stretch = frame.centres[side], frame.centres[1 - side], frame.stretches[side]
-    levels, zero = (COLUMN_LEVELS, COLUMN_ZERO) if side else (ROW_LEVELS, 0)
+    zero, dim = COLUMN_ZERO if side else 0, len(centre)
     shared, centre_squares = _products_with(centre, other_centre)
     centre_squares += _products_with(other_centre, centre)[1]
-    point = np.empty(len(centre), np.float32)
+    point = np.zeros(-(-dim // RUN_BYTES) * RUN_BYTES, np.float32)
     for row in range(len(vectors)):
         fetch_row(vectors, min(row + 4, len(vectors) - 1))
         vector = vectors[row]
-        for place in range(len(point)):
+        for place in range(dim):
             point[place] = (vector[place] - centre[place]) * stretch[place]
-        step, total, length, residual = round_to_bytes(point, levels, zero, integers[row])
+        step, total, length, residual = round_to_bytes(point, zero, integers[row])
+        write_starts(integers[row], integers[row, len(point) :].view(np.int16))
         product, square = _products_with(vector, other_centre)
         term = terms[row] + product - shared / 2
         term += error * (square + centre_squares) + SLACK * (abs(term) + abs(terms[row])) + LEAST_SLACK
-        numbers[STEP, row], numbers[EXCESS, row] = step, COLUMN_ZERO * total
+        numbers[STEP, row], numbers[EXCESS, row] = step, COLUMN_ZERO * total if HAS_VNNI else 0
         numbers[LENGTH, row], numbers[RESIDUAL, row], numbers[TERM, row] = length, residual, term
         numbers[OFFSET, row] += SLACK * abs(numbers[OFFSET, row]) + LEAST_SLACK
 

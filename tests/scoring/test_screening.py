@@ -161,6 +161,20 @@ def test_no_pair_is_dropped_at_a_cut_that_equals_its_product(kind, dim):
         assert np.count_nonzero(passed_rows == row) == len(columns)
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+def test_the_largest_sums_of_bytes_do_not_overflow(sign):
+    """Parallel vectors of equal numbers reach the limit of each partial sum."""
+    columns = np.tril(np.ones((130, 130), np.float32))
+    columns = np.vstack([columns, -columns, columns * (np.arange(130) % 4 > 1)])
+    rows, frame = sign * columns, kernels.Frame(np.zeros((2, 130), np.float32), np.ones((2, 130), np.float32))
+    sides = [kernels.as_bytes(side, None, 0.5, 0, frame, side is columns) for side in (rows, columns)]
+    exact = rows @ columns.T
+    for cut in (-100, -30, -2, 2, 30, 100):
+        passes = np.zeros(exact.shape, bool)
+        passes[kernels.screened(*sides, np.inf, cut, False, 4 * exact.size)] = True
+        assert passes[exact >= cut].all() and not passes[exact < cut - 10].any()
+
+
 def test_too_many_hits_are_refused_by_a_sample_or_by_the_count(monkeypatch):
     matrix = source_of(dskv.Backend().score(awkward("plain", 1100, 1), awkward("plain", 600, 2))).matrix()
     count = len(hits.above_in_matrix(matrix, 0.5, False).scores)
