@@ -1,7 +1,7 @@
 """The result of `find_speakers`."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -10,16 +10,13 @@ from dskv.io.files import suffix
 from dskv.io.labels import write_pairs
 from dskv.io.locations import PathLike
 from dskv.io.tables.writing import write_table
-from dskv.reports.table import pandas_frame
-
-if TYPE_CHECKING:
-    import pandas
+from dskv.reports.tabular import Tabular
 
 TABLE_SUFFIXES = (".tsv", ".csv", ".parquet")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class FoundSpeakers:
+class FoundSpeakers(Tabular):
     """A speaker for each segment, as `dskv.find_speakers` finds them.
 
     Attributes
@@ -114,10 +111,6 @@ class FoundSpeakers:
         return pl.DataFrame(
             {"segment": self.segments, "speaker": self.speakers, "confidence": self.confidence}
         )
-
-    def to_pandas(self) -> "pandas.DataFrame":
-        """Return the table of `to_polars` as a pandas frame."""
-        return pandas_frame(self.to_polars())
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write the labels.

@@ -1,16 +1,13 @@
 """What an audit found: its table, and the summary for people."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 import polars as pl
 
-from dskv.io.locations import PathLike
-from dskv.reports.table import pandas_frame, printable
-
-if TYPE_CHECKING:
-    import pandas
+from dskv.reports.table import printable
+from dskv.reports.tabular import Tabular
 
 FindingKind = Literal["mislabelled", "same-person", "two-people", "in-both", "duplicate"]
 KINDS: tuple[FindingKind, ...] = get_args(FindingKind)
@@ -36,7 +33,7 @@ def findings_table(kind: FindingKind, **columns: pl.Series | np.ndarray) -> pl.D
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Audit:
+class Audit(Tabular):
     """The findings of `dskv.audit`. Printing it gives a summary.
 
     Attributes
@@ -78,16 +75,6 @@ class Audit:
         """
         return pl.concat(self._tables.values())
 
-    def to_pandas(self) -> "pandas.DataFrame":
-        """Give the findings as a table.
-
-        Returns
-        -------
-        pandas.DataFrame
-            The rows and columns of `to_polars`.
-        """
-        return pandas_frame(self.to_polars())
-
     def to_dict(self) -> dict[str, Any]:
         """Give the audit as plain values, as the command prints it in JSON.
 
@@ -97,20 +84,6 @@ class Audit:
         """
         sizes = {name: getattr(self, name) for name in ("n_segments", "n_speakers", "n_unchecked")}
         return {**sizes, "counts": self.counts, "findings": self.to_polars().to_dicts()}
-
-    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
-        """Write the table of `to_polars`.
-
-        Parameters
-        ----------
-        path
-            A .parquet or .csv file. Any other name gives a table with tabs.
-        overwrite
-            Replace an existing output.
-        """
-        from dskv.io.tables.writing import write_table
-
-        write_table(self.to_polars(), path, overwrite)
 
     def __repr__(self) -> str:
         lines = [f"Audited {self.n_segments:,} segments of {self.n_speakers:,} speakers in {self.origin}."]

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
@@ -14,15 +13,11 @@ from dskv.engine.lists import listed_scores
 from dskv.engine.routes import Route
 from dskv.engine.tiles import Matrix, Tile, run_pass
 from dskv.errors import InputError
-from dskv.io.locations import PathLike
-from dskv.reports.table import pandas_frame
+from dskv.reports.tabular import Tabular
 from dskv.scoring.overlap import warn_of_overlap
 from dskv.scoring.resolved_trials import ResolvedTrials
 from dskv.scoring.scored_trials import ScoredTrials
 from dskv.scoring.screening import SCREENED_COST, Entries, Screen, is_worth_screening
-
-if TYPE_CHECKING:
-    import pandas
 
 MAX_HITS = 50_000_000
 # A sample shows at once whether a threshold lets far too many pairs through.
@@ -30,7 +25,7 @@ SAMPLE_PAIRS, CELLS_A_SAMPLE = 1 << 18, 1 << 16
 
 
 @dataclass(frozen=True)
-class Hits:
+class Hits(Tabular):
     """Every trial whose score reaches a threshold, highest first, as `Scores.above` finds them.
 
     `len` counts them. Equal scores are in the order of their models, and then of their tests.
@@ -88,24 +83,6 @@ class Hits:
         if self.is_target is not None:
             columns["is_target"] = self.is_target
         return pl.DataFrame(columns)
-
-    def to_pandas(self) -> "pandas.DataFrame":
-        """Return the table of `to_polars` as a pandas frame."""
-        return pandas_frame(self.to_polars())
-
-    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
-        """Write the table of `to_polars`.
-
-        Parameters
-        ----------
-        path
-            A .parquet or .csv file. Any other name gives a table with tabs.
-        overwrite
-            Replace an existing output.
-        """
-        from dskv.io.tables.writing import write_table
-
-        write_table(self.to_polars(), path, overwrite)
 
 
 def search_above(scores: ScoredTrials, threshold: float) -> Hits:

@@ -21,16 +21,14 @@ from dskv.data.key import SPOOF, GridKey, has_spoofs
 from dskv.data.trials import TrialGrid, TrialList, Trials
 from dskv.engine.tiles import TILE_SHAPE, Matrix, Tile, run_pass
 from dskv.errors import InputError, option
-from dskv.io.locations import PathLike
 from dskv.metrics.identification import IdentificationRates, identification_rates
-from dskv.reports.table import pandas_frame
+from dskv.reports.tabular import Tabular
 from dskv.scoring.overlap import warn_of_overlap
 from dskv.scoring.resolved_trials import ResolvedTrials
 from dskv.scoring.scored_trials import ScoredTrials
 from dskv.scoring.screening import SCREENED_COST, Screen, is_worth_screening
 
 if TYPE_CHECKING:
-    import pandas
     import xarray
 
 MAX_MATCHES = 1_000_000_000
@@ -55,7 +53,7 @@ class Best:
 
 
 @dataclass(frozen=True)
-class Matches:
+class Matches(Tabular):
     """Each test's best models, best first, as `Scores.top_k` finds them.
 
     Attributes
@@ -141,24 +139,6 @@ class Matches:
         if self.is_right is not None:
             columns["is_target"] = self.is_right[tests, ranks]
         return pl.DataFrame(columns)
-
-    def to_pandas(self) -> "pandas.DataFrame":
-        """Return the table of `to_polars` as a pandas frame."""
-        return pandas_frame(self.to_polars())
-
-    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
-        """Write the table of `to_polars`.
-
-        Parameters
-        ----------
-        path
-            A .parquet or .csv file. Any other name gives a table with tabs.
-        overwrite
-            Replace an existing output.
-        """
-        from dskv.io.tables.writing import write_table
-
-        write_table(self.to_polars(), path, overwrite)
 
 
 def search(scores: ScoredTrials, k: int) -> Matches:
