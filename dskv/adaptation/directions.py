@@ -46,31 +46,33 @@ class Directions:
     is_bare: bool = False
 
 
-def directions_of(backend: Backend, embeddings: Embeddings) -> Directions:
+def directions_of(backend: Backend, embeddings: Embeddings, typical: Embeddings | None = None) -> Directions:
     """Return the vectors in the space of the back end's PLDA, or else centred and partly whitened.
 
-    A model that overfits magnifies noise and splits speakers, so it must not do worse than having none.
+    A model that overfits magnifies noise and splits speakers, so it must not do worse than having none. The
+    space is fitted to the `typical` vectors, which by default are all of them.
     """
+    typical = embeddings if typical is None else typical
     source = generative_part(backend)
     if source is None:
-        own = _whitened(backend.chain, embeddings)
+        own = _whitened(backend.chain, embeddings, typical)
         if not backend.chain:
             return own
     else:
-        own = _in_plda(backend.chain, source, embeddings)
-    bare = _whitened((), embeddings)
+        own = _in_plda(backend.chain, source, embeddings, typical)
+    bare = _whitened((), embeddings, typical)
     is_blurred = len(embeddings) > 2 and _contrast(bare) > LEAD_OVER_MODEL * _contrast(own)
     return replace(bare, is_bare=True) if is_blurred else own
 
 
-def _whitened(chain: Chain, embeddings: Embeddings) -> Directions:
+def _whitened(chain: Chain, embeddings: Embeddings, typical: Embeddings) -> Directions:
     """Scale down the few widest directions, such as gender and age, which make many speakers alike."""
     chain = (*chain, Rescale())
-    data = gather_statistics(embeddings, chain)
+    data = gather_statistics(typical, chain)
     variances, axes = np.linalg.eigh(data.covariance())
     variances = np.maximum(variances, np.finfo(np.float32).eps ** 2)
     ridge = (1 + SMALL_SET_RIDGE * len(variances) / data.count) * (variances @ variances) / variances.sum()
-    return _projected(embeddings, chain, data.mean, (axes / np.sqrt(variances + ridge)).T)
+    return _projected(embeddings, typical, chain, data.mean, (axes / np.sqrt(variances + ridge)).T)
 
 
 def covering(chain: Chain, source: Plda, embeddings: Embeddings) -> Plda:
@@ -79,15 +81,20 @@ def covering(chain: Chain, source: Plda, embeddings: Embeddings) -> Plda:
     return widened(Covariances.of(source), data, between_share=0.5)
 
 
-def _in_plda(chain: Chain, source: Plda, embeddings: Embeddings) -> Directions:
-    plda = covering(chain, source, embeddings)
-    return replace(_projected(embeddings, chain, plda.mean, weighted_transform(plda)), by_plda=True)
+def _in_plda(chain: Chain, source: Plda, embeddings: Embeddings, typical: Embeddings) -> Directions:
+    plda = covering(chain, source, typical)
+    return replace(_projected(embeddings, typical, chain, plda.mean, weighted_transform(plda)), by_plda=True)
 
 
-def _projected(embeddings: Embeddings, chain: Chain, mean: np.ndarray, matrix: np.ndarray) -> Directions:
+def _projected(
+    embeddings: Embeddings, typical: Embeddings, chain: Chain, mean: np.ndarray, matrix: np.ndarray
+) -> Directions:
     chain = (*chain, _Direction(mean, matrix))
     vectors = transformed_vectors(embeddings.vectors, chain, embeddings.ids, embeddings.origin)
-    sample = vectors[_sampled_rows(len(vectors))]
+    sample = vectors
+    if typical is not embeddings:
+        sample = transformed_vectors(typical.vectors, chain, typical.ids, typical.origin)
+    sample = sample[_sampled_rows(len(sample))]
     # Medians ignore the pairs that are of one speaker.
     cosines = (sample @ sample.T)[~np.eye(len(sample), dtype=bool)]
     deviation = robust_deviation(cosines) if len(cosines) else 0.0

@@ -12,11 +12,11 @@ from dskv.adaptation.clustering import components, nearest_others
 from dskv.adaptation.directions import Directions, directions_of
 from dskv.adaptation.found_speakers import FoundSpeakers
 from dskv.adaptation.linkage import Tree, average_linkage
-from dskv.adaptation.pseudo_speakers import ROUNDING, cluster_sums, confidences, guess_speakers
+from dskv.adaptation.one_voice import MOST_SESSION_SILHOUETTE, SESSION_SILHOUETTE, are_all_alike, even_sample
+from dskv.adaptation.pseudo_speakers import cluster_sums, confidences, guess_speakers
 from dskv.backend.backend import Backend, as_backend
 from dskv.backend.parts import require_dim
 from dskv.backend.prepared import Prepared, join_prepared
-from dskv.backend.preparing import transformed
 from dskv.backend.scorers.base import Batch
 from dskv.backend.scorers.cosine import Cosine
 from dskv.backend.scorers.plda import Plda
@@ -34,11 +34,6 @@ from dskv.threads import one_blas_thread
 
 # Where scores do not average as vectors do, a merge's mean score is taken over so many of its pairs.
 SAMPLED_PAIRS = 16
-# Up to so many vectors may be one speaker's, if three quarters of their cosines are over the second figure
-# and their clusters have a silhouette under the third, as recording sessions do.
-MOST_OF_ONE_SPEAKER = 1000
-ONE_SPEAKER_COSINE = 0.35
-SESSION_SILHOUETTE = 0.25
 logger = logging.getLogger("dskv")
 
 
@@ -86,7 +81,7 @@ def find_speakers(
             f"{data.origin}: {option('speakers', speakers)} is more than the number of vectors, {len(data):,}"
         )
     with one_blas_thread():
-        directions = directions_of(model, data)
+        directions = directions_of(model, data, even_sample(data))
         if len(data) == 1:
             labels, confidence = np.zeros(1, np.intp), np.ones(1)
         elif threshold is None:
@@ -112,12 +107,19 @@ def _by_silhouette(
         labels = guess.tree.tops(guess.tree.level(speakers))
     elif speakers is not None:
         labels = _merged_down(directions.vectors, labels, speakers)
-    elif guess.silhouette < SESSION_SILHOUETTE and _seems_one_speaker(backend, data):
+    elif guess.silhouette < SESSION_SILHOUETTE and are_all_alike(backend, data):
         labels = np.zeros_like(labels)
         logger.warning(
             "%s: the vectors are all alike and form no distinct clusters, so they are taken for one "
             "speaker's. If they only share an offset, give a model that centres them, or the number of "
             "speakers (%s)",
+            data.origin,
+            option("speakers"),
+        )
+    elif guess.silhouette < MOST_SESSION_SILHOUETTE and are_all_alike(backend, data):
+        logger.warning(
+            "%s: the vectors are all alike, so their clusters may be one speaker's recording sessions. If "
+            "you know the number of speakers, give it (%s)",
             data.origin,
             option("speakers"),
         )
@@ -138,20 +140,6 @@ def _numbered(clusters: np.ndarray) -> np.ndarray:
     """Number clusters from 0 by first appearance."""
     _, firsts, places = np.unique(clusters, return_index=True, return_inverse=True)
     return np.argsort(np.argsort(firsts))[places]
-
-
-def _seems_one_speaker(backend: Backend, data: Embeddings) -> bool:
-    """Centring removes a lone speaker's voice, so only the scores as they are can show it."""
-    if len(data) > MOST_OF_ONE_SPEAKER:
-        return False
-    if backend.is_llr:
-        judge, least = backend, 0.0
-    else:
-        # Vectors with no negative values have high cosines whoever speaks.
-        is_signed = (transformed(backend, data).vectors < 0).any()
-        judge, least = Backend(chain=backend.chain), ONE_SPEAKER_COSINE if is_signed else 1 - ROUNDING
-    scores = judge.score(data, data).to_numpy()[np.triu_indices(len(data), 1)]
-    return bool(np.quantile(scores, 0.25) > least)
 
 
 def _merged_down(vectors: np.ndarray, labels: np.ndarray, speakers: int) -> np.ndarray:

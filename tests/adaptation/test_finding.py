@@ -51,6 +51,41 @@ def test_equal_vectors_are_one_speaker():
     assert dskv.find_speakers(np.ones((30, 8))).n_speakers == 1
 
 
+def in_sessions(sizes):
+    """Speakers whose vectors come from sessions of up to ten, and each vector's speaker."""
+    vectors, speakers = voices(sizes, noise=0.6)
+    sessions = np.random.default_rng(1).standard_normal((len(vectors), 128))
+    return vectors + 0.5 * sessions[np.arange(len(vectors)) // 10 + speakers], speakers
+
+
+def test_a_speaker_with_most_of_the_vectors_hides_no_others():
+    vectors, speakers = in_sessions([300] + [3] * 20)
+    assert np.array_equal(dskv.find_speakers(vectors).labels, speakers)
+    assert dskv.adapt(vectors).history["clusters"] == 21
+
+
+def test_a_vector_with_many_copies_hides_no_speakers():
+    vectors, speakers = voices([3] * 30)
+    rows = np.r_[np.arange(90), np.zeros(300, int)]
+    assert np.array_equal(dskv.find_speakers(vectors[rows]).labels, speakers[rows])
+
+
+def test_speakers_who_share_an_offset_are_not_one_beside_outliers():
+    vectors, speakers = voices([5] * 40)
+    outliers = np.random.default_rng(1).standard_normal((12, 128))
+    labels = dskv.find_speakers(np.vstack([vectors + 2, outliers])).labels[:200]
+    assert partition_accuracy(speakers, labels)["pairwise_f"] > 0.9
+
+
+def test_one_speaker_is_not_centred_on_and_their_sessions_get_a_warning(caplog):
+    history = dskv.adapt(voices([50])[0]).history
+    assert not history["adapted"] and "may be one speaker's" in history["adaptation"]
+    vectors, _ = in_sessions([150])
+    dskv.find_speakers(vectors)
+    assert "may be one speaker's recording sessions" in caplog.text
+    assert "not one speaker's sessions" in dskv.adapt(vectors).history["adaptation"]
+
+
 def test_sessions_do_not_pass_for_speakers():
     random = np.random.default_rng(0)
     speakers, sessions, noise = (random.standard_normal((count, 60)) for count in (20, 100, 600))

@@ -18,6 +18,7 @@ from dskv.adaptation.covariances import Covariances, centre_of, recentred
 from dskv.adaptation.crowds import central_speaker
 from dskv.adaptation.directions import directions_of
 from dskv.adaptation.discriminative import PairwiseAdaptation, training_threshold
+from dskv.adaptation.one_voice import CROWD_SHARE, MOST_SESSION_SILHOUETTE, are_all_alike, even_sample
 from dskv.adaptation.pseudo_speakers import PseudoSpeakers, guess_speakers
 from dskv.adaptation.widening import generative_part, speaker_spread, widened
 from dskv.backend.backend import Backend
@@ -40,8 +41,7 @@ LEAST_CLUSTERED = 0.8
 # A cluster under this share of the usual size is not trained on, unless it is among the so many largest.
 FRAGMENT_SHARE = 1 / 3
 KEPT_CLUSTERS = 30
-# A cluster with more than this share of the set is thinned to so many vectors, in at most so many rounds.
-CROWD_SHARE = 0.2
+# A cluster with more than CROWD_SHARE of the set is thinned to so many vectors, in at most so many rounds.
 THINNED_SIZE = 10
 MOST_THINNINGS = 3
 # The old PLDA counts as this many speakers for each of its dimensions. Clusters have errors however many
@@ -113,9 +113,12 @@ def _in_fixed_order(embeddings: Embeddings) -> Embeddings:
 
 def _guess(backend: Backend, pool: Embeddings) -> PseudoSpeakers:
     """Cluster the vectors. If that fails, a speaker with very many of them may be the reason."""
-    guess = guess_speakers(directions_of(backend, pool))
     source = generative_part(backend)
-    if guess.is_distinct or source is None:
+    if source is None:
+        return guess_speakers(directions_of(backend, pool, even_sample(pool)))
+    # A PLDA can find that speaker among vectors that are too weak for the cosine to do so.
+    guess = guess_speakers(directions_of(backend, pool))
+    if guess.is_distinct:
         return guess
     is_central = central_speaker(backend.chain, source, pool)
     if is_central.mean() <= CROWD_SHARE:
@@ -198,6 +201,10 @@ def _from_clusters(
         )
 
     summary = f"Found about {clusters:,} speakers."
+    if (left_out := guess.labels.max() + 1 - clusters) > clusters / 2:
+        summary += f" Another {left_out:,} clusters are much smaller than those, and are not trained on."
+    if source is None and guess.silhouette < MOST_SESSION_SILHOUETTE and are_all_alike(backend, pool):
+        summary += " Their vectors are all alike, so check that they are not one speaker's sessions."
     if guess.is_bare:
         summary += " The old model cannot tell them apart well, so it is not used."
     adapted = _with_scorer(replace(backend, dim=pool.dim, chain=chain), fit.plda)
@@ -282,6 +289,13 @@ def _centred(backend: Backend, pool: Embeddings, guess: PseudoSpeakers, reason: 
     is_few = guess.is_distinct and guess.labels.max() + 1 < FEWEST_SPEAKERS
     if is_few or backend.is_llr or backend.normalisation or not isinstance(backend.scorer, Cosine):
         return AdaptationResult(None, reason)
+    pool = even_sample(pool) or pool
+    if are_all_alike(backend, pool):
+        return AdaptationResult(
+            None,
+            f"{reason} They are not centred either, because they are all alike and may be one speaker's.",
+            advice=f"If they are many speakers', use {command('train')} with {option('steps', 'center')}.",
+        )
     data = gather_statistics(pool, backend.chain)
     if data.mean @ data.mean < np.trace(data.covariance()) / FEWEST_SPEAKERS:
         return AdaptationResult(

@@ -1,0 +1,69 @@
+"""Telling when one speaker has all or many of the vectors, with no model.
+
+The mean is then that speaker's voice, and once it is removed their sessions pass for speakers. So only the
+cosines as they are can show it.
+"""
+
+import numpy as np
+
+from dskv.adaptation.directions import directions_of
+from dskv.adaptation.pseudo_speakers import ROUNDING, guess_speakers
+from dskv.backend.backend import Backend
+from dskv.backend.preparing import transformed
+from dskv.data.embeddings import Embeddings
+
+# Up to so many vectors may be one speaker's, if three quarters of their cosines are over the second figure.
+MOST_OF_ONE_SPEAKER = 1000
+ONE_SPEAKER_COSINE = 0.35
+# The silhouette of one speaker's recording sessions is often under the first, and seldom over the second.
+SESSION_SILHOUETTE, MOST_SESSION_SILHOUETTE = 0.25, 0.4
+# A speaker dominates with this share of the set, and with so many vectors.
+CROWD_SHARE, SMALLEST_CROWD = 0.2, 10
+# Their vectors have that many within this share of the distance at which the loneliest vectors have.
+CROWD_DISTANCE, LONELIEST = 0.5, 0.97
+# Any vector whose cosine with their mean is this share of the usual one is taken for theirs too.
+MEMBER_COSINE = 0.6
+
+
+def are_all_alike(backend: Backend, data: Embeddings) -> bool:
+    """Whether the vectors match one another as one speaker's do. Those that share an offset do so too."""
+    if len(data) > MOST_OF_ONE_SPEAKER:
+        return False
+    if backend.is_llr:
+        judge, least = backend, 0.0
+    else:
+        # Vectors with no negative values have high cosines whoever speaks.
+        is_signed = (transformed(backend, data).vectors < 0).any()
+        judge, least = Backend(chain=backend.chain), ONE_SPEAKER_COSINE if is_signed else 1 - ROUNDING
+    vectors = data.read(slice(0, len(data)))
+    scores = judge.score(vectors, vectors).to_numpy()[np.triu_indices(len(data), 1)]
+    return bool(np.quantile(scores, 0.25) > least)
+
+
+def even_sample(data: Embeddings) -> Embeddings | None:
+    """Return a sample with only a few vectors of a speaker who dominates the set, or None if none does."""
+    sample = data.take(np.random.default_rng(0).permutation(len(data))[:MOST_OF_ONE_SPEAKER])
+    crowd_size = max(int(CROWD_SHARE * len(sample)), SMALLEST_CROWD)
+    vectors = sample.read(slice(0, len(sample))).astype(np.float64)
+    lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
+    if len(sample) <= crowd_size or not lengths.all() or vectors.min() >= 0:
+        return None
+    vectors /= lengths
+    distances = 1 - vectors @ vectors.T
+    reaches = np.partition(distances, crowd_size - 1)[:, crowd_size - 1]
+    radius = CROWD_DISTANCE * np.quantile(reaches, LONELIEST)
+    is_core = reaches < radius
+    if is_core.sum() < crowd_size:
+        return None
+    nearness = vectors @ vectors[is_core].mean(axis=0)
+    is_member = nearness > MEMBER_COSINE * np.median(nearness[is_core])
+    members, others = np.flatnonzero(is_member), np.flatnonzero(~is_member)
+    # The others must be of several speakers, or the mean would only move to a second voice.
+    if len(members) < crowd_size or not len(others) or np.median(distances[np.ix_(others, others)]) < radius:
+        return None
+    crowd = sample.take(members)
+    if not are_all_alike(Backend(), crowd):
+        return None
+    if guess_speakers(directions_of(Backend(), crowd)).silhouette >= MOST_SESSION_SILHOUETTE:
+        return None  # They are many speakers who share an offset.
+    return sample.take(np.r_[others, members[: 1 + len(others) // SMALLEST_CROWD]])
