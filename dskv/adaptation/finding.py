@@ -12,7 +12,7 @@ from dskv.adaptation.clustering import components, nearest_others
 from dskv.adaptation.directions import Directions, directions_of
 from dskv.adaptation.found_speakers import FoundSpeakers
 from dskv.adaptation.linkage import Tree, average_linkage
-from dskv.adaptation.one_voice import MOST_SESSION_SILHOUETTE, SESSION_SILHOUETTE, are_all_alike, even_sample
+from dskv.adaptation.one_voice import MOST_SESSION_SILHOUETTE, SESSION_SILHOUETTE, are_all_alike, evened
 from dskv.adaptation.pseudo_speakers import cluster_sums, confidences, guess_speakers
 from dskv.backend.backend import Backend, as_backend
 from dskv.backend.parts import require_dim
@@ -81,7 +81,7 @@ def find_speakers(
             f"{data.origin}: {option('speakers', speakers)} is more than the number of vectors, {len(data):,}"
         )
     with one_blas_thread():
-        directions = directions_of(model, data, even_sample(data))
+        directions = directions_of(model, data, evened(data))
         if len(data) == 1:
             labels, confidence = np.zeros(1, np.intp), np.ones(1)
         elif threshold is None:

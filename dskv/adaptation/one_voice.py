@@ -10,6 +10,8 @@ from dskv.adaptation.directions import directions_of
 from dskv.adaptation.pseudo_speakers import ROUNDING, guess_speakers
 from dskv.backend.backend import Backend
 from dskv.backend.preparing import transformed
+from dskv.backend.transforms import squared_lengths
+from dskv.data.arrays import row_runs
 from dskv.data.embeddings import Embeddings
 
 # Up to so many vectors may be one speaker's, if three quarters of their cosines are over the second figure.
@@ -40,30 +42,48 @@ def are_all_alike(backend: Backend, data: Embeddings) -> bool:
     return bool(np.quantile(scores, 0.25) > least)
 
 
-def even_sample(data: Embeddings) -> Embeddings | None:
-    """Return a sample with only a few vectors of a speaker who dominates the set, or None if none does."""
+def evened(data: Embeddings) -> Embeddings:
+    """Return the set with only a few vectors of a speaker who dominates it. If none does, it is returned."""
     sample = data.take(np.random.default_rng(0).permutation(len(data))[:MOST_OF_ONE_SPEAKER])
-    crowd_size = max(int(CROWD_SHARE * len(sample)), SMALLEST_CROWD)
-    vectors = sample.read(slice(0, len(sample))).astype(np.float64)
-    lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
-    if len(sample) <= crowd_size or not lengths.all() or vectors.min() >= 0:
+    crowd = _crowd(sample)
+    if crowd is None:
+        return data
+    runs = row_runs(data.vectors)
+    is_member = np.concatenate([_unit(data.read(run)) @ crowd > 1 for run in runs])
+    # A few stay, but never so many that they pull the mean again.
+    staying = min(1 + np.count_nonzero(~is_member) // SMALLEST_CROWD, SMALLEST_CROWD)
+    is_member[np.random.default_rng(0).permutation(np.flatnonzero(is_member))[:staying]] = False
+    return data.take(np.flatnonzero(~is_member))
+
+
+def _unit(vectors: np.ndarray) -> np.ndarray:
+    return vectors / np.sqrt(np.maximum(squared_lengths(vectors), np.finfo(float).tiny))[:, None]
+
+
+def _crowd(sample: Embeddings) -> np.ndarray | None:
+    """Return a vector whose product is over 1 with the directions of a dominant speaker, if there is one."""
+    size = max(int(CROWD_SHARE * len(sample)), SMALLEST_CROWD)
+    vectors = _unit(sample.read(slice(0, len(sample))))
+    if len(sample) <= size or vectors.min() >= 0:
         return None
-    vectors /= lengths
     distances = 1 - vectors @ vectors.T
-    reaches = np.partition(distances, crowd_size - 1)[:, crowd_size - 1]
+    reaches = np.partition(distances, size - 1)[:, size - 1]
     radius = CROWD_DISTANCE * np.quantile(reaches, LONELIEST)
     is_core = reaches < radius
-    if is_core.sum() < crowd_size:
+    if is_core.sum() < size:
         return None
-    nearness = vectors @ vectors[is_core].mean(axis=0)
-    is_member = nearness > MEMBER_COSINE * np.median(nearness[is_core])
-    members, others = np.flatnonzero(is_member), np.flatnonzero(~is_member)
+    voice = vectors[is_core].mean(axis=0)
+    least = MEMBER_COSINE * np.median(vectors[is_core] @ voice)
+    is_member = vectors @ voice > least
+    if least <= 0 or is_member.sum() < size or is_member.all():
+        return None
     # The others must be of several speakers, or the mean would only move to a second voice.
-    if len(members) < crowd_size or not len(others) or np.median(distances[np.ix_(others, others)]) < radius:
+    others = vectors[~is_member]
+    if np.median(others @ others.T) > ONE_SPEAKER_COSINE:
         return None
-    crowd = sample.take(members)
-    if not are_all_alike(Backend(), crowd):
+    members = sample.take(np.flatnonzero(is_member))
+    if not are_all_alike(Backend(), members):
         return None
-    if guess_speakers(directions_of(Backend(), crowd)).silhouette >= MOST_SESSION_SILHOUETTE:
+    if guess_speakers(directions_of(Backend(), members)).silhouette >= MOST_SESSION_SILHOUETTE:
         return None  # They are many speakers who share an offset.
-    return sample.take(np.r_[others, members[: 1 + len(others) // SMALLEST_CROWD]])
+    return voice / least

@@ -80,6 +80,7 @@ def test_speakers_who_share_an_offset_are_not_one_beside_outliers():
 def test_one_speaker_is_not_centred_on_and_their_sessions_get_a_warning(caplog):
     history = dskv.adapt(voices([50])[0]).history
     assert not history["adapted"] and "may be one speaker's" in history["adaptation"]
+    assert "Nearly all" in dskv.adapt(voices([50] + [1] * 5)[0]).history["adaptation"]
     vectors, _ = in_sessions([150])
     dskv.find_speakers(vectors)
     assert "may be one speaker's recording sessions" in caplog.text

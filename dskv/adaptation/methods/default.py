@@ -18,7 +18,7 @@ from dskv.adaptation.covariances import Covariances, centre_of, recentred
 from dskv.adaptation.crowds import central_speaker
 from dskv.adaptation.directions import directions_of
 from dskv.adaptation.discriminative import PairwiseAdaptation, training_threshold
-from dskv.adaptation.one_voice import CROWD_SHARE, MOST_SESSION_SILHOUETTE, are_all_alike, even_sample
+from dskv.adaptation.one_voice import CROWD_SHARE, MOST_SESSION_SILHOUETTE, are_all_alike, evened
 from dskv.adaptation.pseudo_speakers import PseudoSpeakers, guess_speakers
 from dskv.adaptation.widening import generative_part, speaker_spread, widened
 from dskv.backend.backend import Backend
@@ -86,7 +86,10 @@ class DefaultAdaptation(PairwiseAdaptation):
             reason = f"There are too few distinct vectors: {len(pool)} of the {fewest} needed."
             return AdaptationResult(None, reason)
 
-        kept, guess = _without_crowds(backend, pool)
+        even = evened(pool)
+        if len(even) < fewest:
+            return AdaptationResult(None, "Nearly all of the vectors seem to be one speaker's.")
+        kept, guess = _without_crowds(backend, even)
         centring = given if given is not None and len(kept) == len(pool) else kept
         result = _from_clusters(backend, kept, centring, guess, threshold)
         if result.backend is None and generative_part(backend) is None:
@@ -113,12 +116,9 @@ def _in_fixed_order(embeddings: Embeddings) -> Embeddings:
 
 def _guess(backend: Backend, pool: Embeddings) -> PseudoSpeakers:
     """Cluster the vectors. If that fails, a speaker with very many of them may be the reason."""
-    source = generative_part(backend)
-    if source is None:
-        return guess_speakers(directions_of(backend, pool, even_sample(pool)))
-    # A PLDA can find that speaker among vectors that are too weak for the cosine to do so.
     guess = guess_speakers(directions_of(backend, pool))
-    if guess.is_distinct:
+    source = generative_part(backend)
+    if guess.is_distinct or source is None:
         return guess
     is_central = central_speaker(backend.chain, source, pool)
     if is_central.mean() <= CROWD_SHARE:
@@ -289,7 +289,6 @@ def _centred(backend: Backend, pool: Embeddings, guess: PseudoSpeakers, reason: 
     is_few = guess.is_distinct and guess.labels.max() + 1 < FEWEST_SPEAKERS
     if is_few or backend.is_llr or backend.normalisation or not isinstance(backend.scorer, Cosine):
         return AdaptationResult(None, reason)
-    pool = even_sample(pool) or pool
     if are_all_alike(backend, pool):
         return AdaptationResult(
             None,
