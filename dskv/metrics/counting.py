@@ -12,10 +12,11 @@ which every condition has the same total weight. A plain evaluation is the case 
 """
 
 import math
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -76,12 +77,20 @@ class CountTable:
         The counts by the code of the other class. The curves of one pool share their thresholds.
     conditions
         The same for each condition. A class is absent unless the condition has both it and targets.
+    ridden
+        What a `Rider` found, if it could ride.
     """
 
     sizes: np.ndarray
     overall: dict[int, Counts]
     equalised: dict[int, Counts]
     conditions: list[dict[int, Counts]]
+    ridden: Any = None
+
+
+# From a sample's estimate of the curve, it makes a reduction to share the pass over all trials. Its results
+# must add.
+Rider = Callable[[Curve], parallel.Reduction[Piece, Any]]
 
 
 def count_errors(scores: KeyedScores, bayes_thresholds: tuple[float, ...] = ()) -> Counts:
@@ -95,20 +104,20 @@ def count_table(
     layout: Layout | None = None,
     n_conditions: int = 1,
     wanted: ExactPoints | None = None,
+    rider: Rider | None = None,
 ) -> CountTable:
     """Count every class in each of the conditions that `layout` gives.
 
     Without `bayes_thresholds`, the sums that need likelihood ratios are skipped. If only some points are
-    `wanted`, a very large grid's curves are abridged.
+    `wanted`, a very large grid's curves are abridged. Only those have a sample, and so can take a `rider`.
+    They must have one condition, because the sample may miss a small one.
     """
     class_sizes = require_both_classes(scores)
-    counter = _Counter(
-        scores, class_sizes, bayes_thresholds, layout if n_conditions > 1 else None, n_conditions
-    )
+    counter = _Counter(scores, class_sizes, bayes_thresholds, layout, n_conditions)
     if wanted is None or not isinstance(scores, KeyedMatrix) or not is_abridged(class_sizes):
         return counter.complete().table(bayes_thresholds)
     in_large_tasks = replace(scores, tile_shape=ABRIDGED_TILE_SHAPE, cost=ABRIDGED_COST)
-    counted = replace(counter, scores=in_large_tasks).abridged(wanted)
+    counted = replace(counter, scores=in_large_tasks).abridged(wanted, rider if n_conditions == 1 else None)
     recount = cache(lambda: replace(counter, scores=scores.renewed(), bayes_thresholds=()).complete())
     return counted.table(bayes_thresholds, recount)
 
@@ -159,6 +168,7 @@ class _Counted:
     curves: list[dict[int, Curve]]
     sums: dict[int, np.ndarray]
     hull_errors: Sequence[tuple[float, float]] = ()
+    ridden: Any = None
 
     def table(
         self, bayes_thresholds: tuple[float, ...], recount: "Callable[[], _Counted] | None" = None
@@ -175,7 +185,7 @@ class _Counted:
             if NONTARGET in pool and SPOOF in pool:
                 pool[NONTARGET] = replace(pool[NONTARGET], spoofed=pool[SPOOF])
         if len(pools) == 1:
-            return CountTable(self.sizes, pools[0], pools[0], pools)
+            return CountTable(self.sizes, pools[0], pools[0], pools, self.ridden)
         return CountTable(self.sizes, pools[0], pools[1], pools[2:])
 
 
@@ -200,14 +210,15 @@ class _Counter:
     def complete(self) -> _Counted:
         """Count at every distinct target score."""
         n_trials, n_target = sum(self.class_sizes), self.class_sizes[TARGET]
-        if self.layout is None and n_trials - n_target <= max(FEW_NONTARGETS, FEW_FOR_EACH_TARGET * n_target):
+        are_few = n_trials - n_target <= max(FEW_NONTARGETS, FEW_FOR_EACH_TARGET * n_target)
+        if self.n_conditions == 1 and are_few:
             return self._by_sorting()
         if isinstance(self.scores, KeyedMatrix):  # Joining the tasks' scores takes a second copy.
             self._require_room(2 * n_target * np.dtype(self.scores.matrix.dtype).itemsize)
         found, sizes = self._collect({TARGET: 1}, "collect targets")
         return self._rank(found[TARGET], sizes)
 
-    def abridged(self, wanted: ExactPoints) -> _Counted:
+    def abridged(self, wanted: ExactPoints, rider: Rider | None) -> _Counted:
         """Count at the target scores near the wanted points, and at the edges of buckets elsewhere."""
         n_trials, n_target = sum(self.class_sizes), self.class_sizes[TARGET]
         n_sampled = sample_size(n_trials)
@@ -218,29 +229,33 @@ class _Counter:
         sample, sizes = self._collect(shares, "sample trials")
         targets = sample[TARGET]
         most_buckets = ABRIDGED_ENTRIES // self.n_conditions
-        range_shares, likely, sampled_targets = _forecast(sample, shares[TARGET] == 1, wanted)
+        estimates, range_shares, sampled_targets = _forecast(sample, shares[TARGET] == 1)
+        riding = rider(_scaled(estimates[0].curve, self.class_sizes)) if rider and estimates else None
         if range_shares.sum() > most_buckets and shares[TARGET] == 1:
-            return self._rank(targets, sizes)  # No histogram that fits would do, and the targets are few.
+            # No histogram that fits would do, and the targets are few.
+            return self._rank(targets, sizes, riding=riding)
 
         buckets = Buckets.of(range_shares * min(1, most_buckets / max(range_shares.sum(), 1)))
         buckets = buckets.evened(np.concatenate([sampled_targets, *sample[NONTARGET].scores]), most_buckets)
-        is_open = buckets.covering(*likely)
+        is_open = buckets.covering(*_all_intervals([each.likely_intervals(wanted) for each in estimates]))
         expected = np.bincount(buckets.find(sampled_targets), minlength=buckets.count) / shares[TARGET]
         if _most_kept(buckets, is_open, expected) > MOST_KEPT:
             is_open[:] = False  # The counts will narrow them down.
-        before_refining = math.inf
+        before_refining, ridden = math.inf, None
         is_bounded = sum(_of_whole_grid(self.class_sizes)) > MOST_EXACT_TRIALS
         while True:
             if shares[TARGET] == 1:
                 kept = targets.within(buckets, is_open)
             else:
                 kept = self._collect({TARGET: 1}, "collect targets", (buckets, is_open))[0][TARGET]
-            counted = self._rank(kept, sizes, buckets)
+            counted = self._rank(kept, sizes, buckets, riding)
+            if riding:  # One round is enough for it.
+                riding, ridden = None, counted.ridden
             tolerance = abridging.TOLERANCE if is_bounded else 0.0
             checks = _in_threads(partial(_check, wanted=wanted, tolerance=tolerance), counted.curves, "check")
             is_needed = buckets.covering(*_all_intervals([intervals for _, intervals in checks]))
             if not is_needed.any():
-                return replace(counted, hull_errors=[errors for errors, _ in checks])
+                return replace(counted, hull_errors=[errors for errors, _ in checks], ridden=ridden)
             overall = counted.curves[0][NONTARGET]
             held = np.bincount(
                 buckets.find(overall.thresholds), np.diff(overall.targets_below), buckets.count
@@ -288,23 +303,30 @@ class _Counter:
         self, shares: dict[int, float], label: str, opened: tuple[Buckets, np.ndarray] | None = None
     ) -> tuple[dict[int, Collected], np.ndarray]:
         """A pass that scores few non-targets. Unless some buckets are `opened`, it finds the sizes too."""
-        finds_sizes = self.layout is not None and opened is None
+        layout = self.layout if self.n_conditions > 1 else None
+        finds_sizes = layout is not None and opened is None
         class_sizes = self.class_sizes if finds_sizes else ()
         collect = Collect(shares, self.bayes_thresholds, self.n_conditions, class_sizes, opened)
         scores = self.scores
         if isinstance(scores, KeyedMatrix):
             scores = replace(scores, tile_shape=self._sparse_tile_shape(scores), cost=SPARSE_COST)
-        found, sizes = scores.run(collect, label, self.layout)
+        found, sizes = scores.run(collect, label, layout)
         return found, sizes if finds_sizes else np.array(self.class_sizes)[:, None]
 
     def _sparse_tile_shape(self, scores: KeyedMatrix) -> tuple[int, int]:
         targets_a_vector = (1 + scores.key.triangle) * self.class_sizes[TARGET] / max(scores.matrix.shape)
-        has_masks = self.layout is not None or scores.key.rule is not None  # They have an entry a cell.
+        has_masks = self.n_conditions > 1 or scores.key.rule is not None  # They have an entry a cell.
         sides = SPARSE_SIDES[1:] if has_masks else SPARSE_SIDES
         side = next((side for side in sides if side * targets_a_vector <= MOST_TILE_TARGETS), sides[-1])
         return side, side
 
-    def _rank(self, targets: Collected, sizes: np.ndarray, buckets: Buckets | None = None) -> _Counted:
+    def _rank(
+        self,
+        targets: Collected,
+        sizes: np.ndarray,
+        buckets: Buckets | None = None,
+        riding: parallel.Reduction[Piece, Any] | None = None,
+    ) -> _Counted:
         """The pass that sieves the other classes. `buckets` are those by which any targets were counted."""
         kept = _distinct_by_pool(targets.by_condition(), sizes[TARGET])
         thresholds = kept[0].scores
@@ -317,8 +339,9 @@ class _Counter:
             thresholds = np.empty(0, self.scores.matrix.dtype)
         own = [pool.scores.astype(thresholds.dtype, copy=False) for pool in kept[-self.n_conditions :]]
         sieve = Sieve.of(buckets, thresholds, own)
-        rank = _Rank(self.others, sieve, sizes, self.bayes_thresholds)
-        found = self.scores.run(rank, "count errors", self.layout)
+        rank = _Rank(self.others, sieve, sizes, self.bayes_thresholds, riding)
+        layout = self.layout if riding or self.n_conditions > 1 else None
+        found, ridden = self.scores.run(rank, "count errors", layout)
 
         counted: Sequence[np.ndarray | None] = [None] * len(kept)
         if targets.counted is not None:
@@ -334,7 +357,7 @@ class _Counter:
                 if len(curve.thresholds) and curve.n_nontarget:
                     own_curves[code] = curve
         sums = {TARGET: targets.sums} | {code: each[0] for code, each in found.items()}
-        return _Counted(sizes, curves, sums)
+        return _Counted(sizes, curves, sums, ridden=ridden)
 
 
 def _in_threads(function: Callable[..., Value], items: Sequence[object], label: str) -> list[Value]:
@@ -396,9 +419,9 @@ def _curve(
 
 
 def _forecast(
-    sample: dict[int, Collected], has_all_targets: bool, wanted: ExactPoints
-) -> tuple[np.ndarray, Intervals, np.ndarray]:
-    """What a sample says: each range's buckets, and where the wanted points lie. Also its target scores."""
+    sample: dict[int, Collected], has_all_targets: bool
+) -> tuple[list[Estimate], np.ndarray, np.ndarray]:
+    """What a sample says: the curve of each pool that it has, and each range's buckets. Also its targets."""
 
     def by_pool(found: Collected) -> tuple[list[Distinct], np.ndarray, np.ndarray]:
         scores = np.sort(np.concatenate(found.scores or [np.empty(0, np.float32)]))
@@ -416,7 +439,7 @@ def _forecast(
         if len(own.scores) and len(others.scores)
     ]
     shares = abridging.planned_shares([each.curve for each in estimates], [targets[2], nontargets[2]])
-    return shares, _all_intervals([each.likely_intervals(wanted) for each in estimates]), targets[2]
+    return estimates, shares, targets[2]
 
 
 def _sample_curve(targets: Distinct, nontargets: Distinct) -> Curve:
@@ -426,6 +449,13 @@ def _sample_curve(targets: Distinct, nontargets: Distinct) -> Curve:
     targets_below = np.append(targets.below[places], targets.below[-1])
     ranks = nontargets.below[below], nontargets.below[at_most], nontargets.below[-1].item()
     return Curve(targets.scores[places], targets_below, *ranks)
+
+
+def _scaled(curve: Curve, class_sizes: Sequence[int]) -> Curve:
+    """A sample's curve, with counts that estimate those of all the trials."""
+    scale = class_sizes[NONTARGET] / curve.n_nontarget
+    nontargets = scale * curve.nontargets_below, scale * curve.nontargets_at_most, scale * curve.n_nontarget
+    return Curve(curve.thresholds, class_sizes[TARGET] / curve.n_target * curve.targets_below, *nontargets)
 
 
 def _check(
@@ -469,32 +499,46 @@ _Ranked = tuple[np.ndarray, np.ndarray, tuple[Tally, ...]]
 
 @dataclass(frozen=True)
 class _Rank:
-    """The second pass, over each of the `classes`."""
+    """The second pass, over each of the `classes`. It also gives the result of any `riding` reduction."""
 
     classes: tuple[int, ...]
     sieve: Sieve
     sizes: np.ndarray
     bayes_thresholds: tuple[float, ...]
+    riding: parallel.Reduction[Piece, Any] | None = None
 
-    def map(self, pieces: Iterator[Piece]) -> dict[int, _Ranked]:
+    def map(self, pieces: Iterator[Piece]) -> tuple[dict[int, _Ranked], Any]:
+        n_conditions = self.sieve.n_conditions
         rankers = {code: Ranker(self.sieve, equalising_weights(self.sizes[code])) for code in self.classes}
-        sums = {code: zero_sums(self.bayes_thresholds, self.sieve.n_conditions) for code in self.classes}
-        for piece in pieces:
-            for code in self.classes:
-                scores, conditions = piece.scores(code), piece.conditions(code)
-                add_to_sums(sums[code], scores, code, conditions, self.bayes_thresholds, compiled=True)
-                rankers[code].add(scores, conditions)
-                del scores  # The next piece then takes the same memory.
-        return {code: (sums[code], *rankers[code].finish()) for code in self.classes}
+        sums = {code: zero_sums(self.bayes_thresholds, n_conditions) for code in self.classes}
+
+        def count(piece: Piece, code: int) -> None:
+            scores, conditions = piece.scores(code), piece.conditions(code) if n_conditions > 1 else None
+            add_to_sums(sums[code], scores, code, conditions, self.bayes_thresholds, compiled=True)
+            rankers[code].add(scores, conditions)
+
+        def passing() -> Iterator[Piece]:
+            for piece in pieces:
+                yield piece  # The rider drops the last piece first, so this one's scores take its memory.
+                for code in self.classes:
+                    count(piece, code)
+
+        ridden = None
+        if self.riding:
+            ridden = self.riding.map(passing())
+        else:
+            deque(passing(), maxlen=0)
+        return {code: (sums[code], *rankers[code].finish()) for code in self.classes}, ridden
 
     @staticmethod
-    def merge(results: list[dict[int, _Ranked]]) -> dict[int, _Ranked]:
+    def merge(results: list[tuple[dict[int, _Ranked], Any]]) -> tuple[dict[int, _Ranked], Any]:
+        by_class, ridden = zip(*results, strict=True)
         merged = {}
-        for code in results[0]:
-            sums, histograms, tallies = zip(*(result[code] for result in results), strict=True)
+        for code in by_class[0]:
+            sums, histograms, tallies = zip(*(each[code] for each in by_class), strict=True)
             # The counts of several tasks may need 64 bits.
             histogram = histograms[0].astype(np.int64)
             for each in histograms[1:]:
                 histogram += each
             merged[code] = parallel.added(list(sums)), histogram, parallel.added(list(tallies))
-        return merged
+        return merged, None if ridden[0] is None else parallel.added(list(ridden))

@@ -39,7 +39,7 @@ class Piece(Protocol):
     """
 
     def scores(self, class_code: int) -> np.ndarray:
-        """The scores of one class, in a new flat array."""
+        """The scores of one class, in a flat array that the caller may keep but not change."""
 
     def conditions(self, class_code: int) -> np.ndarray | None:
         """The condition of each of those scores, or None if the pass has no layout."""
@@ -298,6 +298,10 @@ class TilePiece(Piece):
         if class_code == TARGET:
             return self._scores_at(*self.targets)
         assert class_code == NONTARGET
+        return self._nontarget_scores
+
+    @cached_property
+    def _nontarget_scores(self) -> np.ndarray:
         scores = self.tile.dense()
         if self.is_of_small_grid:
             scores[self.same_speaker] = np.nan

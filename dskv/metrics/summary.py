@@ -54,9 +54,7 @@ class Summarise:
             if self.pair_plan:
                 target_counter.add(indexed(TARGET))
                 if isinstance(piece, TilePiece) and self._counts_by_tile(piece):
-                    is_indexed = self.decision_plan or self.details_plan
-                    scores = indexed(NONTARGET).scores if is_indexed else piece.scores(NONTARGET)
-                    nontarget_counter.add_tile(scores, piece.tile.rows, piece.tile.columns)
+                    nontarget_counter.add_tile(piece.scores(NONTARGET), piece.tile.rows, piece.tile.columns)
                 else:
                     nontarget_counter.add(indexed(NONTARGET))
                 if spoof_counter:

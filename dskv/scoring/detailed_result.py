@@ -1,6 +1,7 @@
 """From keyed scores to a result with its conditions, intervals, NIST tracks and the details of a report.
 
-The conditions come from the counter's own passes. The intervals, thresholds and details share one more.
+The conditions come from the counter's own passes. The intervals, thresholds and details share one more, but
+on a very large grid the intervals too can ride on the counter's.
 """
 
 from dataclasses import dataclass, replace
@@ -10,6 +11,7 @@ from dskv.data.trial_metadata import TrialMetadata
 from dskv.data.trials import TrialList, Trials
 from dskv.metrics.conditions import By, partition
 from dskv.metrics.counting import CountTable, count_table
+from dskv.metrics.curve import Curve
 from dskv.metrics.definitions import PRIMARY_COST, MetricSettings
 from dskv.metrics.indexed_scores import Layout
 from dskv.metrics.intervals import Bootstrap, Resampled, intervals_around
@@ -161,7 +163,16 @@ def _analyse(
         n_conditions = max(len(names), draws.n_conditions)
         units = Units.of(draws.speakers, len(trials), n_conditions, draws.bootstrap.seed)
     bayes_thresholds = tuple(settings.cost.bayes_thresholds) if is_llr else ()
-    table = count_table(scores, bayes_thresholds, layout, len(names), settings.exact_points())
+    pair_plan = details_plan = measurer = None
+
+    def tally_pairs(curve: Curve) -> Summarise:
+        nonlocal pair_plan
+        assert units is not None
+        pair_plan = PairPlan(units, 1, threshold_grid([curve], settings, bayes_thresholds), bayes_thresholds)
+        return Summarise(pair_plan, None)
+
+    rider = tally_pairs if units else None
+    table = count_table(scores, bayes_thresholds, layout, len(names), settings.exact_points(), rider)
     result = summarise(table.overall[NONTARGET], settings)
     if by:
         result = _with_conditions(result, table, names, settings)
@@ -169,8 +180,7 @@ def _analyse(
     if not (units or rules):
         return Analysis(result)
 
-    pair_plan = details_plan = measurer = None
-    if units:
+    if units and not table.ridden:
         results = [pool.result for pool in pools(result).values() if pool.result]
         curves = [curve for each in results for curve in (each.curve, each.spoof_curve) if curve]
         grid = threshold_grid(curves, settings, bayes_thresholds)
@@ -181,7 +191,10 @@ def _analyse(
         named = NamedSpeakers(speakers, trials, metadata) if speakers else None
         measurer = ThresholdMeasurer(rules, result, table, named, units, draws.bootstrap if draws else None)
     decision_plan = measurer.plan if measurer else None
-    summary = scores.run(Summarise(pair_plan, details_plan, decision_plan), "summarise", layout)
+    summary = table.ridden or {}
+    if rules or not table.ridden:
+        rest = Summarise(None if table.ridden else pair_plan, details_plan, decision_plan)
+        summary = summary | scores.run(rest, "summarise", layout)
 
     if pair_plan and draws:
         replicates = resample(

@@ -315,3 +315,19 @@ def test_an_abridged_curve_of_one_step_is_judged_like_any_other():
     result = measure(KeyedArrays(np.full(2000, 0.9), np.arange(2000) % 2), SETTINGS)
     abridged = replace(result, curve=replace(result.curve, ends=result.curve.thresholds))
     assert "between 0 and 1" in plausibility._evidence_against_ratios(abridged, lambda: (0.9, 0.9))
+
+
+@pytest.mark.parametrize("options", [{}, {"pairs": "not same.session", "threshold": "eer"}])
+def test_intervals_share_the_pass_that_counts(options, passes, monkeypatch):
+    monkeypatch.setattr("dskv.metrics.streams.FEW_CELLS", 0)
+    data = dskv.simulate(30, 20, 16)
+    data["session"] = "segment", np.arange(600) // 4
+    scores = (dskv.train(data, "center", "plda", shrinkage=0) if options else dskv.Backend()).score(data)
+    found = scores.evaluate(ci=True, **options)
+    assert ("summarise" in passes) == bool(options)
+    monkeypatch.setattr(counting, "MOST_EXACT_TRIALS", 10**9)
+    expected = scores.evaluate(ci=True, **options)
+    assert found.operating_points == expected.operating_points
+    # The grids differ, because one comes from a sample.
+    for key, bounds in expected.intervals.bounds.items():
+        assert found.intervals.bounds[key] == (bounds and pytest.approx(bounds, rel=0.01))
