@@ -42,7 +42,7 @@ from .screening import LEAST_SLACK, SLACK, Bytes, Frame, as_bytes, can_screen, f
 from .selection import WORD_BITS, moments_at, top_moments, top_places
 from .signal import linear_prediction_cepstra, window_ranks, windowed_frames
 from .symmetric import Cholesky, add_product, pack_triangle, packed_size
-from .tallies import add_errors, count_pairs, count_tile_pairs, merge_counts, weigh_pairs
+from .tallies import add_errors, count_pairs, count_tile_pairs, weigh_pairs
 from .text_table import Texts, TextTable
 
 __all__ = [
@@ -107,7 +107,6 @@ __all__ = [
     "mark_neighbours",
     "mark_signs",
     "mean_log_ratios",
-    "merge_counts",
     "merge_neighbours",
     "moments_at",
     "nontarget_sums",

@@ -138,27 +138,6 @@ def _cells(
 
 
 @kernel()
-def merge_counts(
-    codes: np.ndarray, counts: np.ndarray, more: np.ndarray, more_counts: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Two sets of ascending distinct codes with their counts, as one."""
-    merged, sums = np.empty(len(codes) + len(more), np.int64), np.empty(len(codes) + len(more), np.int64)
-    left = right = size = np.uint64(0)
-    while left < len(codes) and right < len(more):
-        takes_left, takes_right = codes[left] <= more[right], more[right] <= codes[left]
-        merged[size] = min(codes[left], more[right])
-        sums[size] = counts[left] * takes_left + more_counts[right] * takes_right
-        left += np.uint64(takes_left)
-        right += np.uint64(takes_right)
-        size += np.uint64(1)
-    for rest, rest_counts in ((codes[left:], counts[left:]), (more[right:], more_counts[right:])):
-        for place in range(len(rest)):
-            merged[size], sums[size] = rest[place], rest_counts[place]
-            size += np.uint64(1)
-    return merged[:size], sums[:size]
-
-
-@kernel()
 def weigh_pairs(
     weights: np.ndarray,
     paired: bool,

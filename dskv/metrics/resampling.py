@@ -8,6 +8,7 @@ jackknife is the same with weights of 0 and 1.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,6 +22,7 @@ from dskv.metrics.curve import Curve, Points
 from dskv.metrics.definitions import MetricSettings, MinDcf
 from dskv.metrics.indexed_scores import IndexedScores
 from dskv.metrics.intervals import Bootstrap, Resampled
+from dskv.metrics.score_ranks import Tally
 from dskv.metrics.speakers import SpeakerCodes
 from dskv.metrics.sums import log_losses
 
@@ -30,7 +32,7 @@ MANY_TRIALS, UNITS_FOR_MANY_TRIALS = 1 << 27, 256
 GRID_STEPS, FEWEST_STEPS = 256, 24
 # With fewer non-targets than this, the grid spans all target scores.
 FEW_NONTARGETS = 1 << 20
-DRAWS_A_TASK, KEPT_CODES = 128, 1 << 22
+DRAWS_A_TASK = 128
 # Past this many speakers, the jackknife leaves them out in this many groups.
 JACKKNIFE_GROUPS = 128
 NO_UNITS = np.empty(0, np.int32)
@@ -120,18 +122,27 @@ class PairPlan:
 class PairCounts:
     """One class's counts by cell. Those of two tasks add.
 
-    `totals` has each cell's number of trials and, if it is wanted, its log loss. Few cells have trials at
-    any one threshold, so those counts are sparse: `counts[i]` trials have the ascending code `codes[i]`,
-    which is `cell * len(grid)` plus the place of the highest threshold that accepts them.
+    `totals` has each cell's number of trials and, if it is wanted, its log loss. `codes` tallies each trial
+    that reaches the grid, by `cell * len(grid)` plus the place of the highest threshold that accepts it.
     """
+
+    totals: np.ndarray
+    codes: Tally
+
+    def __add__(self, other: "PairCounts") -> "PairCounts":
+        return PairCounts(self.totals + other.totals, self.codes + other.codes)
+
+    def for_draws(self) -> "_Ordered":
+        """The counts in the form that is weighed. Few cells have trials at any one threshold."""
+        return _Ordered(self.totals, *self.codes.occurring())
+
+
+class _Ordered(NamedTuple):
+    """The totals of `PairCounts`, the codes that occur in ascending order, and the count of each."""
 
     totals: np.ndarray
     codes: np.ndarray
     counts: np.ndarray
-
-    def __add__(self, other: "PairCounts") -> "PairCounts":
-        codes, counts = kernels.merge_counts(self.codes, self.counts, other.codes, other.counts)
-        return PairCounts(self.totals + other.totals, codes, counts)
 
 
 class PairCounter:
@@ -143,9 +154,7 @@ class PairCounter:
         n_units = plan.units.count
         n_pairs = n_units if class_code == TARGET else n_units * (n_units + 1) // 2
         self.totals = np.zeros((n_pairs * plan.n_conditions, 2 if plan.bayes_thresholds else 1))
-        self.codes = np.empty(0, np.int64)
-        self.counts = np.empty(0, np.int64)
-        self.pending: list[np.ndarray] = []
+        self.codes = Tally(len(self.totals) * len(plan.grid))
 
     def add(self, trials: IndexedScores) -> None:
         """Count the class's trials of one piece."""
@@ -168,25 +177,14 @@ class PairCounter:
 
     def finish(self) -> PairCounts:
         """The counts of all the pieces."""
-        if self.pending:
-            self._merge_pending()
-        return PairCounts(self.totals, self.codes, self.counts)
+        return PairCounts(self.totals, self.codes)
 
     def _losses(self, scores: np.ndarray) -> np.ndarray:
         return log_losses(scores, self.class_code) if self.plan.bayes_thresholds else scores[:0]
 
     def _keep(self, codes: np.ndarray) -> None:
-        # Narrow codes sort in half the time.
-        self.pending.append(codes.astype(np.min_scalar_type(len(self.totals) * len(self.plan.grid))))
-        if sum(map(len, self.pending)) > max(KEPT_CODES, len(self.codes)):
-            self._merge_pending()
-
-    def _merge_pending(self) -> None:
-        codes, counts = np.unique(np.concatenate(self.pending), return_counts=True)
-        self.codes, self.counts = kernels.merge_counts(
-            self.codes, self.counts, codes.astype(np.int64), counts
-        )
-        self.pending = []
+        narrow = np.uint32 if self.codes.size <= 1 << 32 else np.int64
+        self.codes = self.codes.including(codes.astype(narrow))
 
 
 def resample(
@@ -198,17 +196,17 @@ def resample(
     spoofs: PairCounts | None = None,
 ) -> list[dict[str, Resampled]]:
     """The resampled metrics of all trials, of the equalised pool and of each condition."""
+    by_class = [counts.for_draws() for counts in (targets, nontargets, spoofs) if counts]
 
     def measure(weights: np.ndarray) -> np.ndarray:
         """The values by (pool, metric, draw)."""
-        pools = _weigh(plan, targets, nontargets, weights)
+        pools = _weigh(plan, by_class[0], by_class[1], weights)
         if spoofs is not None:
-            against_spoofs = _weigh(plan, targets, spoofs, weights)
+            against_spoofs = _weigh(plan, by_class[0], by_class[2], weights)
             pools = [replace(pool, spoofed=own) for pool, own in zip(pools, against_spoofs, strict=True)]
         return np.array([settings.measure_draws(pool) for pool in pools])
 
     drawn, left_out = _over_draws(measure, plan.units.count, bootstrap)
-    by_class = [targets, nontargets] if spoofs is None else [targets, nontargets, spoofs]
     shares = (_heaviest_trials(counts, plan.n_conditions) for counts in by_class)
     one_error = settings.one_error(*shares).tolist()
     return [
@@ -224,9 +222,10 @@ def resample_errors(
 
     A row has the errors at one threshold of the grid. One more row, the last, has all of the trials.
     """
+    ordered = counts.for_draws()
 
     def measure(weights: np.ndarray) -> np.ndarray:
-        sizes, _, shares = _weigh_class(plan, counts, class_code, np.ascontiguousarray(weights, np.float64))
+        sizes, _, shares = _weigh_class(plan, ordered, class_code, np.ascontiguousarray(weights, np.float64))
         sizes, shares = sizes[2:], shares[2:, 1:-1].swapaxes(0, 1)
         accepted = np.rint(np.nan_to_num(shares) * sizes)
         return np.concatenate([sizes - accepted if class_code == TARGET else accepted, [sizes]])
@@ -249,7 +248,7 @@ def _over_draws(
     return np.concatenate(drawn, axis=-1), left_out
 
 
-def _heaviest_trials(counts: PairCounts, n_conditions: int) -> np.ndarray:
+def _heaviest_trials(counts: _Ordered, n_conditions: int) -> np.ndarray:
     """The largest share of its class that one trial has, in each pool."""
     sizes = counts.totals[:, 0].reshape(-1, n_conditions).sum(axis=0)
     present = sizes[sizes > 0]
@@ -268,9 +267,7 @@ def _leaving_out(n_units: int) -> np.ndarray:
     return groups[:, None] != np.unique(groups)
 
 
-def _weigh(
-    plan: PairPlan, targets: PairCounts, nontargets: PairCounts, weights: np.ndarray
-) -> list[DrawnCounts]:
+def _weigh(plan: PairPlan, targets: _Ordered, nontargets: _Ordered, weights: np.ndarray) -> list[DrawnCounts]:
     """The draws of all trials, of the equalised pool and of each condition. `weights` is (unit, draw)."""
     weights = np.ascontiguousarray(weights, np.float64)
     n_target, target_losses, p_hit = _weigh_class(plan, targets, TARGET, weights)
@@ -289,14 +286,14 @@ def _weigh(
 
 
 def _weigh_class(
-    plan: PairPlan, counts: PairCounts, class_code: int, weights: np.ndarray
+    plan: PairPlan, counts: _Ordered, class_code: int, weights: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """One class's size and mean loss by (pool, draw), and its share accepted by (pool, threshold, draw)."""
     n_draws = weights.shape[1]
     totals = np.zeros((plan.n_conditions, counts.totals.shape[1], n_draws))
     steps = np.zeros((plan.n_conditions, len(plan.grid), n_draws))
     paired = class_code != TARGET
-    kernels.weigh_pairs(weights, paired, counts.totals, counts.codes, counts.counts, totals, steps)
+    kernels.weigh_pairs(weights, paired, *counts, totals, steps)
     sizes, losses = totals[:, :1], totals[:, -1:]
     accepted = np.cumsum(steps[:, ::-1], axis=1)[:, ::-1]
     # Minus infinity accepts every trial, and infinity none.

@@ -86,6 +86,17 @@ class Tally:
             kernels.add_at(totals, kernels.uniform(places), weights)
         return totals
 
+    def occurring(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the places that occur, in ascending order, and how often. They must have no weights."""
+        if self.totals is None:
+            places, counts = np.unique(
+                np.concatenate([np.empty(0, np.uint32), *self.places]), return_counts=True
+            )
+            return places.astype(np.int64), counts
+        totals = self.array()
+        places = np.flatnonzero(totals)
+        return places, totals[places]
+
 
 @dataclass(frozen=True)
 class _Lookup:

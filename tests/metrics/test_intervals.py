@@ -66,7 +66,6 @@ def test_each_draw_equals_weighting_every_trial(tmp_path_factory, seed, labelled
 
 def test_the_grid_of_a_large_set_is_fine_enough(monkeypatch):
     monkeypatch.setattr(resampling, "FEW_NONTARGETS", 0)
-    monkeypatch.setattr(resampling, "KEPT_CODES", 1000)
     data = dskv.simulate(100, 12, 20)
     scores = dskv.Backend().score(data)
     intervals = scores.evaluate(ci=True, draws=100).intervals
