@@ -8,14 +8,13 @@ import functools
 import itertools
 import sys
 import uuid
-import weakref
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from dskv.engine import relay
+from dskv.engine import in_use, relay
 from dskv.engine.admission import require_version
 from dskv.engine.allocator import recycling_tiles
 from dskv.engine.fingerprints import fingerprint
@@ -89,8 +88,8 @@ def lazy_tasks(calls: Mapping[tuple, Call], label: str, contents: str) -> tuple[
     tasks = _Tasks({(name, *index): graph.task((name, *index), call) for index, call in calls.items()})
     if graph.packer is not None:
         tasks.update(graph.packer.tasks)
-        # The callback does nothing. It only keeps the inputs for as long as the collection lives.
-        weakref.finalize(tasks, id, graph.packer.needed)
+        client = graph.packer.client
+        in_use.keep(client, graph.packer.needed, tasks, older=in_use.future_keys(client))
     return name, tasks
 
 
@@ -106,6 +105,14 @@ class _Context:
     token: str
     front_end: FrontEnd
     client_id: str | None
+
+    def __reduce__(self) -> tuple:
+        client_id = self.client_id
+        # A lazy array that was made on threads is being sent to a cluster.
+        if client_id is None and (client := active_client()) is not None:
+            relay.serve(client)
+            client_id = client.id
+        return _Context, (self.version, self.token, self.front_end, client_id)
 
 
 class _Graph:
@@ -125,6 +132,7 @@ class _Graph:
         self.context = _Context(__version__, self.token, current_front_end(), client_id)
         if self.client is not None:
             relay.serve(self.client)
+            in_use.release(self.client)
             # Other graphs share the chunks of an input, so stopping this one leaves those alone.
             context = _Context(__version__, "input", current_front_end(), client_id)
             self.packer = Packer(self.client, lambda key, *call: _task(key, context, *call))

@@ -2,14 +2,13 @@
 
 import threading
 import uuid
-import weakref
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from dskv.data.arrays import Rows
-from dskv.engine import graph, relay, sharing
+from dskv.engine import graph, in_use, relay, sharing
 from dskv.engine.settings import active_client
 
 if TYPE_CHECKING:
@@ -17,8 +16,6 @@ if TYPE_CHECKING:
     from distributed import Client
 
 KEPT_BYTES = 1 << 30
-# The matrices in the graphs that a client has sent. What `persist` returns holds no reference to them.
-_in_graphs_of: "weakref.WeakKeyDictionary[Client, dict[int, Rows]]" = weakref.WeakKeyDictionary()
 
 
 class DaskRows:
@@ -77,6 +74,12 @@ class RowsInGraph:
 
     source: Rows
     client_id: str | None = None
+    older: frozenset = field(default=frozenset(), repr=False, compare=False)
+
+    @classmethod
+    def of(cls, source: Rows) -> "RowsInGraph":
+        """Return `source` for a new graph, to which no future that exists now belongs."""
+        return cls(source, older=in_use.future_keys(active_client()))
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -88,7 +91,7 @@ class RowsInGraph:
 
     def __reduce__(self) -> tuple:
         if self.client_id is None and (client := active_client()) is not None:
-            _in_graphs_of.setdefault(client, {})[id(self.source)] = self.source
+            in_use.keep(client, self.source, self, self.older)
             return RowsInGraph, (sharing.on_demand(client, self.source), client.id)
         return RowsInGraph, (self.source, self.client_id)
 

@@ -86,7 +86,7 @@ def _values(array: Rows) -> Rows:
 
     from dskv.engine.lazy_rows import RowsInGraph
 
-    vectors = RowsInGraph(array.embeddings.vectors)
+    vectors = RowsInGraph.of(array.embeddings.vectors)
     array = CheckedVectors(replace(array.embeddings, vectors=vectors))
     name = f"vectors-{uuid.uuid4().hex}"
     rows = max(1, READ_BYTES // (array.shape[1] * array.dtype.itemsize))

@@ -17,6 +17,7 @@ from dskv.data.overlap import Seen
 from dskv.data.trials import TrialGrid, TrialList, Trials, trials_from_store
 from dskv.engine import outputs, parallel
 from dskv.engine.lists import listed_scores
+from dskv.engine.places import RelayedArray
 from dskv.engine.routes import Origin, Route, choose_route, combined
 from dskv.engine.tiles import Cells, Kernel, Matrix, Side, block_spans
 from dskv.engine.workdir import Scratch
@@ -385,7 +386,7 @@ def stored_source(store: Store) -> StoredGrid | ListedSource:
             cells = store.load("self_trial") if attrs["n_self_trials"] else np.empty(0, np.int64)
             pairs = TrialList(trials.models, trials.segments, *np.divmod(cells, len(trials.segments)))
             info = replace(info, self_trials=pairs)
-        return StoredGrid(store.array("score"), trials, info)
+        return StoredGrid(RelayedArray.of(store.array("score")), trials, info)
     values = store.load("score")
     if np.isnan(values).any():
         raise InputError(

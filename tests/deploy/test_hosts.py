@@ -307,8 +307,12 @@ def selections(hosts):
         return [(values(dskv.Backend().score(data)), data.vector.max().compute().item()) for data in chosen]
 
     expected = jobs()
+    dskv.Backend().score(opened[0]).save(hosts.private / "early.zarr")
+    early = dskv.read_scores(hosts.private / "early.zarr").to_xarray()
+    scores = early.values
     with hosts.connect(workers=2):
         assert jobs() == expected
+        np.testing.assert_array_equal(early, scores)
         persisted = dskv.read_embeddings(hosts.private / "chosen.zarr").persist()
         gc.collect()
         np.testing.assert_array_equal(persisted.vector, synthetic(14).vector)

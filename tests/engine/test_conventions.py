@@ -3,6 +3,8 @@
 import gc
 import io
 import threading
+import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import dask
@@ -169,6 +171,26 @@ def test_an_array_that_changed_is_not_sent_again_in_its_old_name(on_two_workers)
         matrix[0] = 0
         with pytest.raises(dskv.InputError, match="changed or deleted"):
             reader[0:3000]
+
+
+def test_persisted_scores_keep_their_input_for_as_long_as_they_live(_two_processes):
+    matrix = MATRIX.copy()
+    reference = weakref.ref(matrix)
+    with Client(_two_processes) as client:
+        older = client.submit(abs, -1)
+        persisted = dskv.scores(matrix).to_xarray().persist()
+        del matrix
+        gc.collect()
+        parallel.map(abs, [-1], label="other")
+        np.testing.assert_array_equal(persisted, MATRIX)
+        assert reference() is not None
+        del persisted
+        deadline = time.monotonic() + 10
+        while reference() is not None:
+            assert time.monotonic() < deadline
+            gc.collect()
+            parallel.map(abs, [-1], label="other")
+        assert older.result() == 1
 
 
 def test_lazy_scores_do_not_follow_an_array_that_was_once_equal_to_theirs(on_two_workers):
