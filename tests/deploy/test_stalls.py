@@ -109,6 +109,7 @@ def test_a_late_worker_with_another_dskv_takes_no_task(is_ours, tmp_path, monkey
     (tmp_path / "older.py").write_text("import dskv.version\ndskv.version.__version__ = '0.0.1'\n")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("dskv.engine.admission.owns_workers", lambda _: is_ours)
+    monkeypatch.setattr("dskv.engine.remote.STOP_SECONDS", 3)  # Its running task does not stop by itself.
     with caplog.at_level(logging.WARNING), ExitStack() as stack:
         plain = Plain(tmp_path, stack)
         plain.worker()
