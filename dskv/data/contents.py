@@ -46,6 +46,9 @@ class StoredContents(Protocol):
     def column(self, name: str) -> pl.Series:
         """Read an array whole, as the column of a table."""
 
+    def ids(self, name: str) -> pl.Series:
+        """Read an array of ids, none of which is missing."""
+
 
 def column_values(column: pl.Series) -> np.ndarray:
     """Return a table's column as an array. A missing value becomes NaN, or empty text."""
