@@ -20,7 +20,7 @@ def test_a_wheel_and_a_git_url_install_and_run(tmp_path):
     pip, dskv = (tmp_path / "env/bin" / name for name in ("pip", "dskv"))
     run(sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, ROOT)
     run(sys.executable, "-m", "venv", "env")
-    run(pip, "install", *tmp_path.glob("*.whl"))
+    run(pip, "install", "--no-compile", *tmp_path.glob("*.whl"))
     assert "report.html" in run(dskv, "demo", "--scale", 0.05)
 
     run(pip, "install", "--force-reinstall", "--no-deps", f"git+{ROOT.as_uri()}")
