@@ -132,7 +132,6 @@ class _Graph:
         self.context = _Context(__version__, self.token, current_front_end(), client_id)
         if self.client is not None:
             relay.serve(self.client)
-            in_use.release(self.client)
             # Other graphs share the chunks of an input, so stopping this one leaves those alone.
             context = _Context(__version__, "input", current_front_end(), client_id)
             self.packer = Packer(self.client, lambda key, *call: _task(key, context, *call))

@@ -6,15 +6,14 @@ inputs outlive it, until the futures that the caller made during its life have g
 
 import weakref
 from collections.abc import Set
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from distributed import Client
 
 # The names of the futures that hold inputs. They live as long as those inputs, so they must not keep them.
 INPUT_NAMES = ("fetch-input", "stored-input", "kept-input")
-# For each client, the inputs of arrays that have gone, each with the keys of the futures that may need them.
-_outliving: "weakref.WeakKeyDictionary[Client, dict[int, tuple[object, Set]]]" = weakref.WeakKeyDictionary()
+CHECK_SECONDS = 0.5
 
 
 def future_keys(client: "Client | None") -> frozenset:
@@ -27,19 +26,17 @@ def keep(client: "Client", inputs: object, owner: object, older: Set) -> None:
     weakref.finalize(owner, _outlive, weakref.ref(client), inputs, older).atexit = False
 
 
-def release(client: "Client") -> None:
-    """Let go of the inputs that no future of `client` can need any more."""
-    waiting = _outliving.get(client, {})
-    for place, (_, keys) in list(waiting.items()):
-        if not any(key in client.futures for key in keys):
-            waiting.pop(place, None)
-
-
 def _outlive(reference: "weakref.ref[Client]", inputs: object, older: Set) -> None:
     from dask.utils import key_split
 
     client = reference()
-    keys = {key for key in future_keys(client) - older if not key_split(key).startswith(INPUT_NAMES)}
-    if client is not None and keys:
-        entry = inputs, keys
-        _outliving.setdefault(client, {})[id(entry)] = entry
+    if client is not None and client.status == "running":
+        keys = [key for key in future_keys(client) - older if not key_split(key).startswith(INPUT_NAMES)]
+        if keys and (loop := client.loop) is not None:
+            loop.add_callback(_hold, client, loop, inputs, keys)
+
+
+def _hold(client: "Client", loop: Any, inputs: object, keys: list) -> None:
+    """The client's event loop has the last reference to `inputs`, as an argument of the next check."""
+    if client.status == "running" and any(key in client.futures for key in keys):
+        loop.call_later(CHECK_SECONDS, _hold, client, loop, inputs, keys)

@@ -181,7 +181,6 @@ def test_persisted_scores_keep_their_input_for_as_long_as_they_live(_two_process
         persisted = dskv.scores(matrix).to_xarray().persist()
         del matrix
         gc.collect()
-        parallel.map(abs, [-1], label="other")
         np.testing.assert_array_equal(persisted, MATRIX)
         assert reference() is not None
         del persisted
@@ -189,7 +188,7 @@ def test_persisted_scores_keep_their_input_for_as_long_as_they_live(_two_process
         while reference() is not None:
             assert time.monotonic() < deadline
             gc.collect()
-            parallel.map(abs, [-1], label="other")
+            time.sleep(0.05)
         assert older.result() == 1
 
 
