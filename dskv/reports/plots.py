@@ -34,6 +34,8 @@ DET_TICKS = (0.01, *(10.0**-power for power in range(3, 12)), 0.05, 0.2, 0.4, 0.
 DET_RESOLUTION = 0.02
 BINS = 80
 LONGEST_NAME = 40
+# The fairness plot widens to fit its groups' names, which may join several columns.
+LONGEST_GROUP = 60
 ELLIPSIS = "..."
 MOST_GROUPS = 24
 # The axis of ratios spans at least the first of these either side of 1, and at most the second.
@@ -236,7 +238,8 @@ def plot_fairness(result: Result | OperatingPoint, ax: Axes | None = None) -> Ax
     ticks = [tick for power in range(-2, 3) for step in steps if low <= (tick := step * 10.0**power) <= high]
     ax.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
     ax.xaxis.set_minor_locator(NullLocator())
-    ax.set_yticks(range(len(groups)), labels(groups), parse_math=False, usetex=False, fontsize="small")
+    names = labels(groups, LONGEST_GROUP)
+    ax.set_yticks(range(len(groups)), names, parse_math=False, usetex=False, fontsize="small")
     ax.set(xlim=(low, high), ylim=(len(groups) - 0.5, -0.5))
     x_label = f"Ratio to the overall rate, at the threshold {point.threshold:.4g}"
     if len(groups) < len(point.conditions):
@@ -249,7 +252,8 @@ def plot_fairness(result: Result | OperatingPoint, ax: Axes | None = None) -> Ax
 def fairness_size(point: OperatingPoint) -> tuple[float, float]:
     """Return the size in inches that leaves room for the conditions of `plot_fairness`."""
     groups = _worst_groups(point)
-    return 4.6 + 0.07 * max(map(len, labels(groups))), 1.4 + 0.18 * len(point.errors) * max(4, len(groups))
+    width = 4.6 + 0.07 * max(map(len, labels(groups, LONGEST_GROUP)))
+    return width, 1.4 + 0.18 * len(point.errors) * max(4, len(groups))
 
 
 def _worst_groups(point: OperatingPoint) -> dict[str, OperatingPoint]:
@@ -324,19 +328,19 @@ def without_shared_ends(names: Collection[str]) -> list[str]:
     return texts
 
 
-def labels(names: Collection[str]) -> list[str]:
+def labels(names: Collection[str], longest: int = LONGEST_NAME) -> list[str]:
     """Return some names as a legend shows them: short, and still distinct."""
-    texts = [label(text) for text in without_shared_ends(names)]
+    texts = [label(text, longest) for text in without_shared_ends(names)]
     repeats = Counter(texts)
     return [f"{text} ({place})" if repeats[text] > 1 else text for place, text in enumerate(texts, 1)]
 
 
-def label(name: str) -> str:
+def label(name: str, longest: int = LONGEST_NAME) -> str:
     """Return a name as a legend shows it, without the middle of a long one."""
     text = printable(name)
-    if len(text) <= LONGEST_NAME:
+    if len(text) <= longest:
         return text
-    return f"{text[: LONGEST_NAME // 2]}...{text[3 - LONGEST_NAME // 2 :]}"
+    return f"{text[: longest // 2]}...{text[3 - longest // 2 :]}"
 
 
 def _bin_edges(classes: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:

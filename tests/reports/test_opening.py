@@ -165,3 +165,13 @@ def test_easy_pairs_of_two_groups_are_said_to_raise_the_ratios(pairs, is_caution
     made = dskv.report({"only": dskv.score(data, pairs=pairs)}, by="gender", threshold=0.5, ci=False)
     for text in (made.summary, repr(made.results["only"].operating_points[0])):
         assert ("raise the others' false-alarm ratios" in text) == is_cautioned
+
+
+def test_the_fairness_plot_names_a_group_of_two_columns_in_full():
+    names = ["gender=f/f, age=18 and over vs 18 and over", "gender=m/m, age=under 18 vs under 18"]
+    rates = {"miss": ErrorRate(50, 100, ratio=1.0), "fa": ErrorRate(50, 1000, ratio=1.0)}
+    point = OperatingPoint(
+        "1", 1.0, False, rates, dict.fromkeys(names, OperatingPoint("1", 1.0, False, rates))
+    )
+    axes = dskv.plot_fairness(point, ax=Figure().subplots())
+    assert [each.get_text() for each in axes.get_yticklabels()] == names
