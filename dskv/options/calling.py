@@ -38,7 +38,7 @@ class Options(Group):
     ...     draws: Annotated[int, Option(least=100)] = 1000
     >>> Bootstrap(draws=5)
     Traceback (most recent call last):
-    dskv.errors.InputError: draws= must be a whole number of at least 100, not 5
+    dskv.errors.InputError: `draws` must be a whole number of at least 100, not 5
     """
 
     # A slot keeps it out of `vars`, and so out of fingerprints and stores.
