@@ -5,6 +5,8 @@ from scipy import linalg
 import dskv
 from dskv.adaptation.covariances import Covariances
 
+ODD_AND_PLAIN_UNITS = np.logspace(-7, 7, 24), np.ones(24)
+
 
 def covariances(backend):
     return Covariances.of(backend.scorer)
@@ -82,26 +84,33 @@ def test_a_constant_dimension_and_tiny_values_change_little_at_a_low_rank(domain
     assert cost(*map(odd, sets)) == pytest.approx(cost(*sets), abs=0.005 if method else 0.05)
 
 
-@pytest.mark.parametrize("method", [None, "kaldi", "coral", "supervised"])
-def test_dimensions_in_very_different_units_all_survive(domain, method):
-    def adapted_scores(units):
-        old, new = (
-            data.assign(vector=data["vector"] * units)
-            for data in (domain(200, 6, 0, 0), domain(60, 8, 1, 2.5))
-        )
-        adapted = dskv.adapt(dskv.train(old, scorer="plda", shrinkage=0), new, method)
-        assert adapted.history["adapted"] and len(adapted.scorer.psi) == 24
-        return adapted.score(new, new)
+def adapted_scores(domain, method, units, seed=1):
+    old, new, test = (
+        data.assign(vector=data["vector"] * units)
+        for data in (domain(200, 6, 0, 0), domain(60, 8, seed, 2.5), domain(100, 6, 99, 2.5))
+    )
+    adapted = dskv.adapt(dskv.train(old, scorer="plda", shrinkage=0), new, method)
+    assert adapted.history["adapted"] and len(adapted.scorer.psi) == 24
+    return adapted.score(test, test)
 
-    found, expected = (adapted_scores(units) for units in (np.logspace(-7, 7, 24), np.ones(24)))
+
+@pytest.mark.parametrize("method", ["kaldi", "coral", "supervised"])
+def test_dimensions_in_very_different_units_all_survive(domain, method):
+    found, expected = (adapted_scores(domain, method, units) for units in ODD_AND_PLAIN_UNITS)
     if method == "coral":  # Its symmetric square roots depend on the units by definition.
         assert found.evaluate().eer < 1.5 * expected.evaluate().eer
-    elif method is None:  # Shrinkage depends on them too, so it standardises the dimensions first.
-        costs = [each.evaluate(cost="sre08") for each in (found, expected)]
-        assert costs[0].act_dcf == pytest.approx(costs[1].act_dcf, abs=0.01)
-        assert costs[0].cllr == pytest.approx(costs[1].cllr, abs=0.01)
     else:
         np.testing.assert_allclose(found.to_numpy(), expected.to_numpy(), atol=0.02)
+
+
+def test_the_default_does_as_well_in_very_different_units(domain):
+    """Its clusters and its folds are not the same in other units, so only the mean over draws can agree."""
+
+    def mean_costs(units):
+        results = [adapted_scores(domain, None, units, seed).evaluate(cost="sre08") for seed in range(1, 6)]
+        return np.mean([(each.act_dcf, each.cllr) for each in results], axis=0)
+
+    np.testing.assert_allclose(*map(mean_costs, ODD_AND_PLAIN_UNITS), rtol=0, atol=0.01)
 
 
 def test_a_wide_dimension_does_not_leak_into_a_repeated_one(domain):

@@ -11,6 +11,7 @@ from dskv.data import arrays
 from dskv.io import decoded_vectors, mapped_vectors
 from dskv.io.embeddings import numpy_files
 from dskv.io.stores import store
+from dskv.metrics import counting
 
 
 def peak_bytes(job):
@@ -38,15 +39,19 @@ def test_import_streams(name, tmp_path, monkeypatch):
     assert np.array_equal(dskv.read_embeddings(tmp_path / "v.zarr").vector, vectors)
 
 
-def test_the_eer_of_196_models_by_17777_tests():
+def test_the_eer_of_196_models_by_17777_tests(monkeypatch):
     """Comparing every score with every threshold would take terabytes."""
+    monkeypatch.setattr(counting, "TRIALS_A_BUCKET", 1)  # Or the smaller job would take a smaller histogram.
     random = np.random.default_rng(0)
     is_target = random.integers(196, size=17_777) == np.arange(196)[:, None]
     scores = random.standard_normal(is_target.shape, np.float32) + 2 * is_target.astype(np.float32)
-    peak = peak_bytes(lambda: dskv.evaluate(scores, is_target))
-    # The same targets among four times as many trials take no more.
-    more = np.tile(scores, (4, 1)), np.pad(is_target, ((0, 3 * 196), (0, 0)))
-    assert peak_bytes(lambda: dskv.evaluate(*more)) < 1.2 * peak < 40e6
+
+    def peak(copies):
+        repeated = np.tile(scores, (copies, 1)), np.pad(is_target, ((0, (copies - 1) * 196), (0, 0)))
+        return peak_bytes(lambda: dskv.evaluate(*repeated))
+
+    # Once the tiles are full, the same targets among four times as many trials take no more.
+    assert peak(12) < 1.2 * peak(3) < 40e6
     # Two unit normals whose means are 2 apart cross at Phi(-1).
     assert dskv.evaluate(scores, is_target).eer == pytest.approx(0.1587, abs=0.005)
 
