@@ -62,7 +62,7 @@ class SpeakerCodes:
         return f"{self.count:,} speakers" + (" (found from the key)" if self.is_from_key else "")
 
 
-def find_speakers(trials: Trials, metadata: TrialMetadata) -> SpeakerCodes:
+def speaker_codes(trials: Trials, metadata: TrialMetadata) -> SpeakerCodes:
     """The speakers to resample.
 
     Parameters

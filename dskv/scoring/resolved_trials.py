@@ -22,7 +22,7 @@ from dskv.errors import InputError
 from dskv.inputs.labels import NamedTable
 from dskv.io.locations import PathLike
 from dskv.metrics.conditions import is_quantity
-from dskv.metrics.speakers import SpeakerCodes, find_speakers
+from dskv.metrics.speakers import SpeakerCodes, speaker_codes
 from dskv.scoring.self_trials import left_out_note, speaker_key
 from dskv.scoring.sources import Source
 
@@ -116,7 +116,7 @@ class ResolvedTrials:
         """Return the speakers to resample, from the labels or else from the key."""
         if self._speaker_codes is None:
             self.trials.require_key()
-            self._speaker_codes = find_speakers(self.trials, self.metadata)
+            self._speaker_codes = speaker_codes(self.trials, self.metadata)
         return self._speaker_codes
 
 

@@ -6,7 +6,7 @@ import dskv
 from benchmarks.coverage import SCENARIOS, voxceleb_like_key
 from dskv.data.trial_metadata import TrialMetadata
 from dskv.inputs.conversion import as_trials, trial_list
-from dskv.metrics.speakers import UnknownSpeakersError, find_speakers
+from dskv.metrics.speakers import UnknownSpeakersError, speaker_codes
 from tests.metrics.plain_weighted import listed
 
 UNLABELLED = TrialMetadata(pl.DataFrame(), pl.DataFrame())
@@ -31,7 +31,7 @@ def test_a_list_of_utterance_pairs_shows_its_speakers_in_any_order(seed):
     order = random.permutation(len(trials))
     models, tests = trials.models.gather(trials.rows[order]), trials.segments.gather(trials.columns[order])
     shuffled = trial_list(models, tests, trials.is_target[order])
-    found = find_speakers(shuffled, UNLABELLED)
+    found = speaker_codes(shuffled, UNLABELLED)
     np.testing.assert_array_equal(found.models[shuffled.rows], model_speakers[order])
     np.testing.assert_array_equal(found.tests[shuffled.columns], test_speakers[order])
 
@@ -40,7 +40,7 @@ def test_a_list_of_utterance_pairs_shows_its_speakers_in_any_order(seed):
 def test_models_and_tests_that_are_numbered_alike_stay_apart(takes):
     models, tests = np.indices((12, 12 * takes)).reshape(2, -1)
     assert (
-        find_speakers(trial_list(models, tests, (models + 1) % 12 == tests // takes), UNLABELLED).count == 12
+        speaker_codes(trial_list(models, tests, (models + 1) % 12 == tests // takes), UNLABELLED).count == 12
     )
 
 
@@ -49,16 +49,16 @@ def test_tests_of_unknown_impostors_are_not_counted_as_speakers():
         models, tests = np.indices((10, 40 + impostor_tests)).reshape(2, -1)
         return trial_list(named("m", models), named("t", tests), models == tests // 4)
 
-    found = find_speakers(key(20), UNLABELLED)
+    found = speaker_codes(key(20), UNLABELLED)
     assert found.count == 10 and np.bincount(found.tests).tolist() == [6] * 10
     with pytest.raises(UnknownSpeakersError, match="in no target trial"):
-        find_speakers(key(100), UNLABELLED)
+        speaker_codes(key(100), UNLABELLED)
 
 
 @pytest.mark.parametrize("nontargets_each", [1, 10, 190])
 def test_one_target_for_each_model_does_not_show_the_speakers(nontargets_each):
     with pytest.raises(UnknownSpeakersError, match="200 separate groups"):
-        find_speakers(trial_list(*one_target_for_each_model(nontargets_each)), UNLABELLED)
+        speaker_codes(trial_list(*one_target_for_each_model(nontargets_each)), UNLABELLED)
 
 
 def test_sessions_that_the_key_never_joins_are_not_taken_for_speakers():
@@ -66,7 +66,7 @@ def test_sessions_that_the_key_never_joins_are_not_taken_for_speakers():
     is_target = first // 6 == second // 6
     kept = is_target | (first // 12 != second // 12)
     with pytest.raises(UnknownSpeakersError, match="20 separate groups"):
-        find_speakers(trial_list(first[kept], second[kept], is_target[kept]), UNLABELLED)
+        speaker_codes(trial_list(first[kept], second[kept], is_target[kept]), UNLABELLED)
 
 
 @pytest.mark.parametrize("enrolments", [1, 6])
@@ -77,10 +77,10 @@ def test_a_sparse_key_shows_speakers_only_if_each_is_enrolled_once(enrolments):
     kept = is_target | (is_sampled & (models // enrolments != tests // 20 // enrolments))
     trials = trial_list(named("m", models[kept]), named("t", tests[kept]), is_target[kept])
     if enrolments == 1:
-        assert find_speakers(trials, UNLABELLED).count == 120
+        assert speaker_codes(trials, UNLABELLED).count == 120
     else:
         with pytest.raises(UnknownSpeakersError, match="120 separate groups"):
-            find_speakers(trials, UNLABELLED)
+            speaker_codes(trials, UNLABELLED)
 
 
 def test_one_partner_for_each_utterance_shows_speakers_only_as_a_chain():
@@ -91,16 +91,16 @@ def test_one_partner_for_each_utterance_shows_speakers_only_as_a_chain():
         tests = np.append(models // 30 * 30 + (models + steps) % 30, others)
         return trial_list(np.tile(models, 2), tests, np.repeat([True, False], len(models)))
 
-    assert find_speakers(key(1), UNLABELLED).count == 40
+    assert speaker_codes(key(1), UNLABELLED).count == 40
     with pytest.raises(UnknownSpeakersError, match="separate groups"):
-        find_speakers(key(random.integers(1, 30, len(models))), UNLABELLED)
+        speaker_codes(key(random.integers(1, 30, len(models))), UNLABELLED)
 
 
 def test_a_key_of_random_labels_has_no_speakers():
     models, tests = np.indices((20, 50)).reshape(2, -1)
     is_target = np.random.default_rng(0).random(1000) < 0.2
     with pytest.raises(UnknownSpeakersError, match="connect the two sides"):
-        find_speakers(trial_list(named("m", models), named("t", tests), is_target), UNLABELLED)
+        speaker_codes(trial_list(named("m", models), named("t", tests), is_target), UNLABELLED)
 
 
 @pytest.mark.parametrize("label", [lambda name: name, lambda name: name[:4] + name[-1]])
@@ -133,9 +133,9 @@ def test_unknown_speakers_give_no_interval_and_no_verdict(tmp_path):
 @pytest.mark.realdata
 def test_the_real_lists_of_voxceleb(real_data):
     trials = as_trials(real_data / "ecapa" / "veri_test2.txt.gz")
-    found = find_speakers(trials, UNLABELLED)
+    found = speaker_codes(trials, UNLABELLED)
     real = pl.concat([trials.models, trials.segments]).str.slice(0, 7).rank("dense") - 1
     assert found.count == 40
     np.testing.assert_array_equal(np.append(found.models, found.tests), real)
     with pytest.raises(UnknownSpeakersError):
-        find_speakers(as_trials(real_data / "voxsrc2023-val" / "VoxSRC2023_val.txt"), UNLABELLED)
+        speaker_codes(as_trials(real_data / "voxsrc2023-val" / "VoxSRC2023_val.txt"), UNLABELLED)
