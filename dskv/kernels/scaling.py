@@ -20,13 +20,21 @@ def divide_rows(vectors: np.ndarray, divisors: np.ndarray, out: np.ndarray) -> N
 
 
 @kernel()
+def _fill_row(values: np.ndarray, kept: np.ndarray, fill: Any, copy: np.ndarray) -> None:
+    """It reads a `copy`, or else the compiler would use masked stores, which are slow on AMD's processors."""
+    for column in range(len(values)):
+        copy[column] = values[column]
+    for column in range(len(values)):
+        value = copy[column]
+        values[column] = value if kept[column] else fill
+
+
+@kernel()
 def fill_unless(scores: np.ndarray, is_kept: np.ndarray, fill: Any) -> None:
     """Set the scores that are not kept to `fill`, without a branch, since any pattern is likely."""
+    copy = np.empty(scores.shape[1], scores.dtype)
     for row in range(len(scores)):
-        values, kept = scores[row], is_kept[row]
-        for column in range(len(values)):
-            value = values[column]
-            values[column] = value if kept[column] else fill
+        _fill_row(scores[row], is_kept[row], fill, copy)
 
 
 @kernel()
@@ -34,13 +42,14 @@ def fill_mismatches(
     scores: np.ndarray, row_codes: np.ndarray, column_codes: np.ndarray, must_equal: np.ndarray, fill: Any
 ) -> None:
     """Set a score to `fill` unless, for each k, its two codes number k are equal just if `must_equal[k]`."""
+    kept, copy = np.empty(scores.shape[1], np.uint32), np.empty(scores.shape[1], scores.dtype)
     for row in range(len(scores)):
-        values = scores[row]
+        kept[:] = 1
         for k in range(len(must_equal)):
-            code, codes, wanted = row_codes[k, row], column_codes[k], must_equal[k]
-            for column in range(len(values)):
-                value = values[column]
-                values[column] = value if (codes[column] == code) == wanted else fill
+            code, codes, if_unequal = row_codes[k, row], column_codes[k], np.uint32(not must_equal[k])
+            for column in range(len(kept)):
+                kept[column] &= np.uint32(codes[column] == code) ^ if_unequal
+        _fill_row(scores[row], kept, fill, copy)
 
 
 @kernel()
