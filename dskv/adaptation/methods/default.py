@@ -49,10 +49,10 @@ MOST_THINNINGS = 3
 PRIOR_WEIGHT = 0.25
 # Likelihood ratios give way only to ones whose estimated actDCF is lower by this much.
 LEAST_GAIN = 0.05
-# With fewer vectors than this the estimate is rough, and the gain that is needed grows in proportion.
-ENOUGH_VECTORS = 750
-# With enough vectors, ratios whose Cllr is higher by this much give way for any gain in actDCF.
+# Ratios whose Cllr is higher by this much give way for any gain in actDCF.
 GROSS_CLLR_GAIN = 0.5
+# With fewer vectors than this the estimates are rough, and both of those gains grow in proportion.
+ENOUGH_VECTORS = 750
 # To be widened, a PLDA needs signs of many speakers. The data must show this share of its between-speaker
 # variance. There must be so many clusters, trusted or not, or else a gain that few speakers cannot explain.
 LEAST_SPREAD = 0.5
@@ -212,8 +212,9 @@ def _from_clusters(
         gain, cllr_gain = _held_out_gains(backend, labelled, fit, threshold)
         change = f"{'lowers' if gain >= 0 else 'raises'} actDCF by {abs(gain):.3f}"
         summary += f" On held-out ones, a new PLDA {change}, by a cautious estimate."
-        needed = LEAST_GAIN * max(1, ENOUGH_VECTORS / len(pool))
-        if len(pool) >= ENOUGH_VECTORS and cllr_gain > GROSS_CLLR_GAIN:
+        caution = max(1, ENOUGH_VECTORS / len(pool))
+        needed = caution * LEAST_GAIN
+        if cllr_gain > caution * GROSS_CLLR_GAIN:
             summary += f" It also lowers Cllr by {cllr_gain:.2f}."
             needed = 0
         if gain <= needed:
