@@ -7,14 +7,13 @@ from typing import Annotated
 
 import numpy as np
 
-from dskv.adaptation.adapting import StartingModel
 from dskv.adaptation.clustering import components, nearest_others
 from dskv.adaptation.directions import Directions, directions_of
 from dskv.adaptation.found_speakers import FoundSpeakers
 from dskv.adaptation.linkage import Tree, average_linkage
 from dskv.adaptation.one_voice import MOST_SESSION_SILHOUETTE, SESSION_SILHOUETTE, are_all_alike, evened
 from dskv.adaptation.pseudo_speakers import cluster_sums, confidences, guess_speakers
-from dskv.backend.backend import Backend, as_backend
+from dskv.backend.backend import Backend, BackendLike, as_backend
 from dskv.backend.parts import require_dim
 from dskv.backend.prepared import Prepared, join_prepared
 from dskv.backend.scorers.base import Batch
@@ -40,7 +39,7 @@ logger = logging.getLogger("dskv")
 @takes_options
 def find_speakers(
     embeddings: EmbeddingsLike,
-    backend: StartingModel | None = None,
+    model: BackendLike | None = None,
     *,
     speakers: Annotated[int | None, Option(least=1)] = None,
     threshold: float | None = None,
@@ -54,8 +53,8 @@ def find_speakers(
     ----------
     embeddings
         The vectors.
-    backend
-        A model whose steps or PLDA tell the speakers apart better than the cosine does.
+    model
+        A back end whose steps or PLDA tell the speakers apart better than the cosine does.
     speakers
         The number of speakers, if it is known. With a threshold too, it is the fewest to merge down to.
     threshold
@@ -73,21 +72,21 @@ def find_speakers(
     >>> found.n_speakers, found.accuracy["pairwise_f"]
     (50, 1.0)
     """
-    model = replace(Backend() if backend is None else as_backend(backend), seen=())
+    backend = replace(Backend() if model is None else as_backend(model), seen=())
     data = selection.open(embeddings, "the set of vectors")
-    require_dim(model, data)
+    require_dim(backend, data)
     if speakers is not None and speakers > len(data):
         raise InputError(
             f"{data.origin}: {option('speakers', speakers)} is more than the number of vectors, {len(data):,}"
         )
     with one_blas_thread():
-        directions = directions_of(model, data, evened(data))
+        directions = directions_of(backend, data, evened(data))
         if len(data) == 1:
             labels, confidence = np.zeros(1, np.intp), np.ones(1)
         elif threshold is None:
-            labels, confidence = _by_silhouette(model, data, directions, speakers)
+            labels, confidence = _by_silhouette(backend, data, directions, speakers)
         else:
-            tree, scores = _scored_tree(model, data, directions)
+            tree, scores = _scored_tree(backend, data, directions)
             labels = _numbered(tree.tops((scores >= threshold) & tree.level(speakers or 1)))
             confidence = confidences(directions, labels, tree.neighbours)
     return FoundSpeakers(data.ids, labels, confidence.round(4), _accuracy(data, labels))
