@@ -25,7 +25,7 @@ from .linkage import beats_its_parts, highest_marked, merge_neighbours, subtree_
 from .losses import add_cosine_term, add_moments, add_terms, mark_signs, pair_losses
 from .mixtures import add_scatter, best_components, divide_by_totals, mean_log_ratios, powers, subtract_peaks
 from .nearest import Strip, mark_neighbours, push_neighbours
-from .products import INTEGER_RUN, ROWS, Panels, dense_products, listed_products, pack
+from .products import HAS_VNNI, INTEGER_RUN, ROWS, Panels, dense_products, listed_products, pack
 from .rounding import Rounding, rounded
 from .scaling import (
     AVERAGED,
@@ -49,6 +49,7 @@ __all__ = [
     "AVERAGED",
     "BY_MODEL",
     "BY_TEST",
+    "HAS_VNNI",
     "INTEGER_RUN",
     "IN_TURN",
     "LEAST_SLACK",

@@ -16,6 +16,11 @@ from dskv.engine.tiles import Block, Kernel, Matrix, Tile
 
 # A smaller search is over before the screen has loaded.
 LEAST_SCREENED_PAIRS = 1 << 22
+# With fewer models for each of the k, the floors stay so low that a screen passes too many pairs.
+LEAST_MODELS_A_MATCH = 200
+# Without VNNI a screen saves less. A search for the best then needs so many models for each of the k, and so
+# many in all that it runs in stages. Short vectors gain nothing either, because they are padded.
+MANY_MODELS_A_MATCH, MANY_MODELS, LEAST_DIMS = 1000, 12_288, 20
 # A screened pair takes about this share of the time of a float32 product.
 SCREENED_COST = 0.3
 # Against fewer vectors than this, rounding a vector costs more than it saves.
@@ -74,16 +79,21 @@ def product_form(kernel: Kernel, block: Block, is_model: bool) -> ProductForm | 
     return form if form is not None and kernels.can_screen(form.vectors.shape[1]) else None
 
 
-def is_worth_screening(matrix: Matrix) -> bool:
-    """Whether a matrix can be screened, and is large enough to gain by it."""
-    if math.prod(matrix.shape) < LEAST_SCREENED_PAIRS:
+def is_worth_screening(matrix: Matrix, k: int = 0) -> bool:
+    """Whether a matrix can be screened, and gains by it. A search above a score has no `k`."""
+    models = matrix.shape[0]
+    if math.prod(matrix.shape) < LEAST_SCREENED_PAIRS or models < LEAST_MODELS_A_MATCH * k:
         return False
-    blocks = matrix.columns.blocks[:1]
-    return parallel.map(_has_product_form, blocks, shared=(matrix.kernel,), label="set up")[0]
+    shared = matrix.kernel, k == 0 or models >= max(MANY_MODELS_A_MATCH * k, MANY_MODELS)
+    return parallel.map(_gains_here, matrix.columns.blocks[:1], shared=shared, label="set up")[0]
 
 
-def _has_product_form(tests: Block, kernel: Kernel) -> bool:
-    return product_form(kernel, tests[:1], is_model=False) is not None
+def _gains_here(tests: Block, kernel: Kernel, has_many_models: bool) -> bool:
+    """A worker answers this, because its processor may differ from the caller's."""
+    form = product_form(kernel, tests[:1], is_model=False)
+    if form is None:
+        return False
+    return kernels.HAS_VNNI or (has_many_models and form.vectors.shape[1] >= LEAST_DIMS)
 
 
 def most_rechecks(kernel: Kernel, pairs: int) -> int:

@@ -32,8 +32,6 @@ if TYPE_CHECKING:
     import xarray
 
 MAX_MATCHES = 1_000_000_000
-# With fewer models for each of the k, the floors stay so low that a screen passes too many pairs.
-LEAST_MODELS_A_MATCH = 200
 # A large search cuts the matrix into squares, and deals their diagonals out to up to so many hands.
 SQUARE, MOST_HANDS, FEWEST_HANDS = max(TILE_SHAPE), 32, 6
 TALLEST_TASK = 64
@@ -241,7 +239,7 @@ def best_in_matrix(matrix: Matrix, k: int, triangle: bool) -> Best:
         return _best_by_sorting(matrix, k, triangle)
     keys = np.full((matrix.shape[1], k), kernels.NO_ENTRY)
     floors = np.full(matrix.shape[1], -np.inf, np.float32)
-    screens = matrix.shape[0] >= LEAST_MODELS_A_MATCH * k and is_worth_screening(matrix)
+    screens = is_worth_screening(matrix, k)
     for stage in _stages(matrix.shape[0]) if screens else [_Stage(0, 1, 1)]:
         reduction = _TopK(k, triangle, floors, stage, screens)
         aspect = 1 if stage.first else task_aspect(k, triangle)

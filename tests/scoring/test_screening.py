@@ -45,8 +45,9 @@ KINDS += ["whole numbers"]
 @pytest.fixture
 def screens(monkeypatch):
     """Makes small searches screen and run in stages, and lists how many pairs each screen passed."""
-    for name, value in {"LEAST_MODELS_A_MATCH": 0, "SQUARE": 128}.items():
-        monkeypatch.setattr(search, name, value)
+    monkeypatch.setattr(search, "SQUARE", 128)
+    for name in ("LEAST_MODELS_A_MATCH", "MANY_MODELS_A_MATCH", "MANY_MODELS"):
+        monkeypatch.setattr(screening, name, 0)
     monkeypatch.setattr(screening, "LEAST_SCREENED_PAIRS", 0)
     monkeypatch.setattr(screening, "RECHECK_SHARE", 10)
     monkeypatch.setattr(screening, "NARROWEST_TILE", 128)
@@ -139,12 +140,21 @@ def test_a_threshold_may_be_beyond_float32_but_not_missing(screens):
         scores.above(dskv.Backend().threshold)
 
 
-def test_workers_screen_and_find_the_same(backends, on_two_workers):
+def test_workers_screen_and_find_the_same(backends, on_two_workers, monkeypatch):
+    monkeypatch.setattr(screening, "MANY_MODELS", 0)
     vectors = dskv.simulate(700, 3, DIM, seed=3)
     with on_two_workers():
         scores = backends["calibrated"].score(vectors)
-        assert screening.is_worth_screening(source_of(scores).matrix())
-        check(scores)
+        assert screening.is_worth_screening(source_of(scores).matrix(), k=2)
+        check(scores, k=2)
+
+
+@pytest.mark.parametrize(("dim", "k"), [(DIM, 1), (16, 0)])
+def test_a_small_gain_needs_vnni(monkeypatch, dim, k):
+    matrix = source_of(dskv.Backend().score(awkward("plain", 2100, 1, dim))).matrix()
+    for has_vnni in (False, True):
+        monkeypatch.setattr(kernels, "HAS_VNNI", has_vnni)
+        assert screening.is_worth_screening(matrix, k) is has_vnni
 
 
 @pytest.mark.parametrize("kind", KINDS)
