@@ -30,7 +30,7 @@ test-data: $(READY)
 
 test-deploy: $(READY)
 	.ci/install-deploy-tools
-	$(BIN)/pytest -q -m deploy tests/deploy
+	$(BIN)/pytest -q -n 2 --dist loadfile -m deploy tests/deploy
 
 test-lowest: $(READY)
 	.ci/test-lowest .venv
