@@ -35,6 +35,12 @@ def texts_of(notebook):
     return [output.get("text") or output["data"]["text/plain"] for output in outputs_of(notebook)]
 
 
+def split_long_numbers(texts):
+    """The words, and apart from them the numbers whose last digits depend on the processor."""
+    parts = re.split(r"(-?\d+\.\d{6,})", "\n".join(texts))
+    return parts[::2], [float(part) for part in parts[1::2]]
+
+
 def tidy(notebook):
     """Drops what belongs to one run: the dashboard's link, finished progress bars and the Python version."""
     for cell in code_cells(notebook):
@@ -74,7 +80,9 @@ def test_a_notebook_gives_what_it_shows(path, tmp_path, monkeypatch):
     if REFRESH:
         nbformat.write(notebook, path)
     else:
-        assert texts_of(notebook) == stored, ADVICE
+        words, numbers = split_long_numbers(texts_of(notebook))
+        stored_words, stored_numbers = split_long_numbers(stored)
+        assert words == stored_words and numbers == pytest.approx(stored_numbers, abs=1e-5), ADVICE
 
 
 @pytest.mark.deploy
