@@ -1,6 +1,5 @@
 """The tree of average linkage, from the engine's nearest neighbours. Memory is linear in the vectors."""
 
-import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +7,7 @@ import numpy as np
 from dskv import kernels
 from dskv.adaptation.clustering import nearest_others
 from dskv.backend.prepared import Prepared
+from dskv.caching import cached_property
 from dskv.engine.stopping import check_cancelled
 
 NEIGHBOURS = 16
@@ -41,7 +41,7 @@ class Tree:
         """The number of leaves."""
         return len(self.children) + 1
 
-    @functools.cached_property
+    @cached_property
     def parents(self) -> np.ndarray:
         """Each node's parent. The root is its own."""
         parents = np.full(len(self.heights), len(self.heights) - 1)

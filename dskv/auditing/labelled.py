@@ -2,12 +2,12 @@
 
 import itertools
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import polars as pl
 
 from dskv.backend.transforms import squared_lengths
+from dskv.caching import cached_property
 from dskv.engine import parallel
 from dskv.engine.vectors import REDUCTION_ROWS, GroupSums, map_rows
 

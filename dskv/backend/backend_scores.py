@@ -1,7 +1,6 @@
 """A back end as a source of scores."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -10,6 +9,7 @@ from dskv.backend.enrolment import EnrolledModels
 from dskv.backend.near_parallel import with_enough_precision
 from dskv.backend.parts import BackendParts, describe, require_dim, seen_in_use, takes_counts
 from dskv.backend.preparing import build_matrix, vector_sizes
+from dskv.caching import cached_property
 from dskv.data.embeddings import Embeddings
 from dskv.data.ids import renumbered, with_left_out
 from dskv.data.trials import TrialGrid, TrialList, Trials

@@ -7,7 +7,6 @@ old, and puts them in place in one step. So a search takes no lock, and sees all
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
@@ -24,6 +23,7 @@ from dskv.backend.preparing import STRIP_ROWS
 from dskv.backend.ready import Enrolled, ReadyBackend, Vectors, as_set, made_ready
 from dskv.backend.settings import TrialOptions
 from dskv.backend.verifying import Verification, decided
+from dskv.caching import cached_property
 from dskv.data.arrays import spans
 from dskv.data.ids import are_row_numbers, as_text
 from dskv.engine import parallel

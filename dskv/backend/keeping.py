@@ -1,6 +1,6 @@
 """Values that are worked out once for a model, and kept outside it.
 
-`functools.cached_property` would keep them inside, where they would travel to workers with the model and
+A `cached_property` would keep them inside, where they would travel to workers with the model and
 change its fingerprint.
 """
 

@@ -19,6 +19,7 @@ from dskv.backend.prepared import Prepared
 from dskv.backend.preparing import Preparer, prepare_batch
 from dskv.backend.scorers.base import Batch, ReferenceSet
 from dskv.backend.transforms import apply_chain
+from dskv.caching import cached_property
 from dskv.data.arrays import as_array
 from dskv.data.embeddings import MAX_DIM, CheckedVectors, Embeddings, checked, naming_faults
 from dskv.data.ids import row_numbers
@@ -181,7 +182,7 @@ class ReadyBackend:
             kernel = AffineKernel(kernel, calibration.scale, calibration.offset, backend.scorer.score_type)
         self.kernel: Kernel = kernel
 
-    @functools.cached_property
+    @cached_property
     def precise(self) -> "ReadyBackend":
         """The same with a float64 cosine, for nearly parallel vectors."""
         return ReadyBackend(in_float64(self.backend), self.are_groups, self.counts)

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
 from dskv.backend.factors import Standardised, left_inverse, square_root
 from dskv.backend.transforms import Chain, Projection, Rescale, Shift, squared_lengths
+from dskv.caching import cached_property
 from dskv.data.arrays import spans
 from dskv.data.embeddings import Embeddings, naming_faults
 from dskv.engine import parallel

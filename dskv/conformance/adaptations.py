@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from dskv.adaptation.adapting import adapt
 from dskv.adaptation.base import ADAPTATIONS, Adaptation, AdaptationResult
 from dskv.backend.backend import Backend, BackendLike, as_backend
 from dskv.backend.training import train
+from dskv.caching import cached_property
 from dskv.conformance.checking import (
     as_on_a_worker,
     named,

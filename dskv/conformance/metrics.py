@@ -2,11 +2,11 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import polars as pl
 
+from dskv.caching import cached_property
 from dskv.conformance.checking import require, run_checks
 from dskv.metrics.costs import Cost
 from dskv.metrics.counts import Counts

@@ -1,7 +1,6 @@
 """The check that a scorer keeps the rules on which dskv relies."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import xarray
@@ -11,6 +10,7 @@ from dskv.backend.prepared import Prepared
 from dskv.backend.scorers.base import SCORERS, Batch, Scorer, ScorerTrainer
 from dskv.backend.steps import Steps
 from dskv.backend.training import train
+from dskv.caching import cached_property
 from dskv.conformance.checking import (
     Sample,
     as_on_a_worker,

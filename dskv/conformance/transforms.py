@@ -1,7 +1,6 @@
 """The check that a step keeps the rules on which dskv relies."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from dskv.backend.sklearn_steps import FittedTransformer, Transformer
 from dskv.backend.steps import Step, parse_steps
 from dskv.backend.training import train
 from dskv.backend.transforms import Transform, apply_chain
+from dskv.caching import cached_property
 from dskv.conformance.checking import (
     Sample,
     as_on_a_worker,

@@ -6,11 +6,12 @@ bona fide trials are the targets, and the rest are spoofs.
 """
 
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from dskv.caching import cached_property
 from dskv.data.arrays import spans
 from dskv.errors import InputError
 

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from dskv.caching import cached_property
 from dskv.data.column_names import column_meant
 from dskv.data.contents import Contents, column_values
 from dskv.data.metadata_values import MIXED, joined_values, mixed_entries
@@ -84,7 +85,7 @@ class PairRule:
         """The rule in words."""
         return all_rules([each.text for each in self.written])
 
-    @functools.cached_property
+    @cached_property
     def n_pairs(self) -> int:
         """The number of trials."""
         return count_pairs(self.test, self.shape, self.triangle)

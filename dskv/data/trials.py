@@ -6,12 +6,13 @@ and is never a triangle.
 """
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING, ClassVar, TypeAlias
 
 import numpy as np
 import polars as pl
 
+from dskv.caching import cached_property
 from dskv.data.arrays import Rows, spans
 from dskv.data.call_sides import SIDE, as_spelled_in, sides_of_segments, with_sides
 from dskv.data.contents import Contents, StoredContents, column_values

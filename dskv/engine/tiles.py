@@ -8,12 +8,12 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
 
 from dskv import kernels
+from dskv.caching import cached_property
 from dskv.data.arrays import spans
 from dskv.engine import parallel
 from dskv.engine.parallel import Future, Reduction, Result

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from dskv import kernels
+from dskv.caching import cached_property
 from dskv.data.arrays import spans
 from dskv.engine.stopping import check_cancelled
 from dskv.frontend.models import Ubm

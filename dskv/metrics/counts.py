@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
+from dskv.caching import cached_property
 from dskv.metrics.curve import Curve, Points, interpolated_eer
 
 

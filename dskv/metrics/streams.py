@@ -3,12 +3,12 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Generic, Protocol
 
 import numpy as np
 
 from dskv import kernels
+from dskv.caching import cached_property
 from dskv.data.arrays import Rows, spans
 from dskv.data.embeddings import float_type
 from dskv.data.key import CLASS_NAMES, CLASS_TYPE, NONTARGET, SPOOF, TARGET, GridKey, has_spoofs

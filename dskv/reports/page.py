@@ -6,7 +6,7 @@ import io
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from importlib.resources import files
 
 import jinja2
@@ -16,6 +16,7 @@ from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from dskv.caching import cached_property
 from dskv.errors import InputError, option, require_choice
 from dskv.io.locations import PathLike
 from dskv.io.output.atomic import atomic_output

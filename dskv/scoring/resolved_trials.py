@@ -6,11 +6,11 @@ These come from the trial list, from what the sources know, and from the user's 
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 import polars as pl
 
+from dskv.caching import cached_property
 from dskv.data.call_sides import as_spelled_in
 from dskv.data.column_names import SPEAKER_IDS
 from dskv.data.ids import locate, positions, unknown_id_hint

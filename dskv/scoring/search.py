@@ -4,7 +4,6 @@ Equal scores go to the model that comes first. Where scores rise with a dot prod
 pairs their exact score. That needs a floor, which for the best models is the k-th best score so far.
 """
 
-import functools
 import logging
 import math
 from collections.abc import Iterator
@@ -15,6 +14,7 @@ import numpy as np
 import polars as pl
 
 from dskv import kernels
+from dskv.caching import cached_property
 from dskv.data.arrays import places_in_runs, spans
 from dskv.data.contents import column_values
 from dskv.data.key import SPOOF, GridKey, has_spoofs
@@ -87,7 +87,7 @@ class Matches(Tabular):
     def __repr__(self) -> str:
         return f"<dskv.Matches: the best {self.best.rows.shape[1]} models of {len(self.segments):,} tests>"
 
-    @functools.cached_property
+    @cached_property
     def rates(self) -> IdentificationRates | None:
         """A dict of the top-k accuracy and the open-set error rates, or None without a key."""
         if self.without_self is not None:

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from dskv.caching import cached_property
 from dskv.data.embeddings import Embeddings
 from dskv.data.key import CLASS_TYPE, NONTARGET, TARGET
 from dskv.data.pair_rules import compile_rule
@@ -76,7 +77,7 @@ class _Drawer:
     options: DrawingOptions
     balance: Balance | None
 
-    @functools.cached_property
+    @cached_property
     def rule(self) -> PairTest:
         """The ordered pairs that the rule allows."""
         return self._compiled(either_order=False)

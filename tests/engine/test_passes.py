@@ -1,6 +1,7 @@
 import gc
 import math
 import re
+import time
 import weakref
 
 import dask
@@ -14,6 +15,7 @@ from dskv.engine import graph, packing
 from dskv.engine.tiles import (
     Matrix,
     Side,
+    Tile,
     block_spans,
     group_by,
     pieces_of,
@@ -192,3 +194,21 @@ def test_a_spilled_block_is_freed_as_soon_as_its_task_is_done_with_it():
         assert vectors() is None
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize("options", [{}, {"ci": True}])
+def test_two_threads_score_their_tiles_at_the_same_time(options, monkeypatch):
+    """A lock around a tile's product would give right results on one core of however many."""
+    dense, inside, most_inside = Tile.dense, [], []
+
+    def slow(tile):
+        inside.append(tile)
+        time.sleep(0.02)
+        most_inside.append(len(inside))
+        inside.pop()
+        return dense(tile)
+
+    monkeypatch.setattr(Tile, "dense", slow)
+    with dskv.cluster(threads=2):
+        dskv.Backend().score(dskv.simulate(400, 8, 8)).evaluate(**options)
+    assert max(most_inside) == 2

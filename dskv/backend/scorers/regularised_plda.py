@@ -7,7 +7,6 @@ ranks single vectors as centred cosine does.
 """
 
 import contextlib
-import functools
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -30,6 +29,7 @@ from dskv.backend.statistics import Statistics
 from dskv.backend.steps import Center, LengthNorm, Step, fit_steps
 from dskv.backend.training_data import Ridge, StatisticsLevel, TrainingData, allow_ridge, transformed_vectors
 from dskv.backend.transforms import Chain, Projection, Rescale
+from dskv.caching import cached_property
 from dskv.data.arrays import spans
 from dskv.data.embeddings import Embeddings
 from dskv.engine.products import product
@@ -400,11 +400,11 @@ class _Moments:
         means += prior.weight * (prior.between + self.noise * prior.within)
         return _Moments(self.mean, within, square_root(means).T, self.noise, self.variances)
 
-    @functools.cached_property
+    @cached_property
     def _plain_axes(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         return self._axes(np.ones(self.dim))
 
-    @functools.cached_property
+    @cached_property
     def _standardised_axes(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         return self._axes(self.variances**-0.5)
 

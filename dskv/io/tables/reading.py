@@ -6,11 +6,12 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from typing import TypeVar
 
 import polars as pl
 
+from dskv.caching import cached_property
 from dskv.data.arrays import spans
 from dskv.data.streaming import map_ahead
 from dskv.errors import InputError, table_option
