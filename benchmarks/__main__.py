@@ -20,8 +20,6 @@ ON_REQUEST = (
     "shapes.large",
     "files.large",
     "files.tree",
-)
-ON_REQUEST += (
     "spoofing",
     "ranking",
     "counting.voxceleb2",
