@@ -34,6 +34,8 @@ if TYPE_CHECKING:
 MAX_MATCHES = 1_000_000_000
 # A large search cuts the matrix into squares, and deals their diagonals out to up to so many hands.
 SQUARE, MOST_HANDS, FEWEST_HANDS = max(TILE_SHAPE), 32, 6
+# Without a screen, stages pay from this `k` on, until it is over this share of the models.
+LEAST_STAGED_K, MOST_STAGED_SHARE = 100, 0.1
 TALLEST_TASK = 64
 RUN_PAIRS = 1 << 20
 SQUARE_TILE = 512, 512
@@ -240,10 +242,11 @@ def best_in_matrix(matrix: Matrix, k: int, triangle: bool) -> Best:
     keys = np.full((matrix.shape[1], k), kernels.NO_ENTRY)
     floors = np.full(matrix.shape[1], -np.inf, np.float32)
     screens = is_worth_screening(matrix, k)
-    for stage in _stages(matrix.shape[0]) if screens else [_Stage(0, 1, 1)]:
+    needs_floors = screens or LEAST_STAGED_K <= k <= MOST_STAGED_SHARE * matrix.shape[0]
+    for stage in _stages(matrix.shape[0]) if needs_floors else [_Stage(0, 1, 1)]:
         reduction = _TopK(k, triangle, floors, stage, screens)
         aspect = 1 if stage.first else task_aspect(k, triangle)
-        cost = SCREENED_COST * stage.share if screens else 1
+        cost = stage.share * (SCREENED_COST if screens else 1)
         _, found = run_pass(matrix, reduction, "search", triangle, stage.tile_shape, aspect=aspect, cost=cost)
         while found:
             (start, stop), part = found.popitem()
@@ -280,8 +283,9 @@ class _Stage:
 def _stages(models: int) -> list[_Stage]:
     """Passes over ever more of the matrix. Each starts from the floors that all earlier tasks have found.
 
-    A task that began with no floors would recheck more pairs than it could screen. Diagonals give every
-    vector its share of each pass, and in a sorted set the first holds its own speaker, for a high floor.
+    A task that began with no floors would recheck more pairs than it could screen or, with a large `k`,
+    keep most of its scores only to drop them later. Diagonals give every vector its share of each pass,
+    and in a sorted set the first holds its own speaker, for a high floor.
     """
     hands = min(models // SQUARE, MOST_HANDS)
     if hands < FEWEST_HANDS:

@@ -118,6 +118,21 @@ def test_a_search_within_one_set_is_exact(screens, backends, name, pairs):
     assert np.median(screens) < 0.1
 
 
+@pytest.mark.parametrize("tests", [None, 131])
+@pytest.mark.parametrize("kind", ["near-ties", "duplicates"])
+def test_a_large_k_runs_in_stages_without_a_screen(monkeypatch, kind, tests):
+    monkeypatch.setattr(search, "SQUARE", 128)
+    stages, run_pass = [], search.run_pass
+
+    def recording(matrix, reduction, *rest, **options):
+        stages.append((reduction.screens, reduction.stage.share))
+        return run_pass(matrix, reduction, *rest, **options)
+
+    monkeypatch.setattr(search, "run_pass", recording)
+    check(dskv.Backend().score(awkward(kind, 1100, 1), tests and awkward(kind, tests, 2)), k=105)
+    assert stages == [(False, 1 / 8), (False, 2 / 8), (False, 5 / 8)]
+
+
 def test_plda_models_of_several_sizes_are_screened(screens, backends):
     vectors = dskv.simulate(700, 3, DIM, seed=3)
     ids = vectors.segment.values
