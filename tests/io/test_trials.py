@@ -57,7 +57,7 @@ TABLE = lines("{e},{t},{s},{k}", "model,segment,score,label\n")
         "\ufeff" + KEY.replace("\n", "\r\n"),
         KEY.replace("\n", "\r"),
         "# made by hand\n\n" + KEY.replace("\n", "\n  \n").rstrip(),
-        gzip.compress(KEY.encode()),
+        gzip.compress(KEY.encode(), mtime=0),
         bz2.compress(KEY.encode()),
     ],
 )
@@ -160,7 +160,7 @@ def test_two_readings_need_a_format(file):
         (read_trials, "\n# nothing\n", "is empty"),
         (read_trials, KEY.encode("utf-16"), "line 1 is not UTF-8"),
         (read_trials, KEY.encode() + b"\xe9 x target\n", "line 4 is not UTF-8"),
-        (read_trials, gzip.compress(KEY.encode())[:-9], "cannot read it as gzip"),
+        (read_trials, gzip.compress(KEY.encode(), mtime=0)[:-9], "cannot read it as gzip"),
         (read_scores, "a x 1\na y NaN\n", "line 2: the score is NaN"),
         (read_scores, "a x 1\na y n/a\n", "line 2: the score 'n/a' is not a number"),
         (read_scores, "a x 987\na y 1,234\n", "line 2: .* may or may not be decimal"),
